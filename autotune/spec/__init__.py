@@ -1,0 +1,1 @@
+"""Plain data and its validation: jobs, knobs, spaces, configs and records."""

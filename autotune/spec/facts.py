@@ -1,0 +1,40 @@
+"""What workers find out about the model and the machine, so that the tuner itself never loads torch."""
+
+from typing import Literal
+
+from autotune.spec.data import Data
+
+DeviceKind = Literal["cpu", "cuda"]
+Precision = Literal["bf16", "fp16", "fp32"]
+
+
+class ModelFacts(Data):
+    parameters: int
+    trainable_parameters: int
+    parameter_sizes: list[int]  # distinct, ascending
+    layers: int
+    layer_parameters: int  # of the largest layer
+    hidden_size: int
+    max_positions: int | None
+    positions_are_learned: bool  # then no sequence can be longer than max_positions
+    attentions: list[str]  # supported by the model, its default first
+    can_checkpoint: bool
+    can_offload_activations: bool
+    expert_blocks: list[str]  # class names
+
+
+class Hardware(Data):
+    device: DeviceKind
+    name: str
+    precisions: list[Precision]  # best first
+    free_bytes: int | None  # on the fullest device; None where that is not known
+    host_free_bytes: int | None
+    can_build_device_ops: bool
+    can_build_host_ops: bool
+    has_async_io: bool
+    has_flash_attention: bool
+    count: int = 1  # of the devices on one node
+    broken_ops: list[str] = []  # builders that were tried, and failed
+    capability: float | None = None  # CUDA compute capability
+    compiler: str | None = None
+    versions: dict[str, str] = {}

@@ -1,0 +1,197 @@
+"""A job with its files read, and the step from there to a setup."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from autotune.spec import base_config
+from autotune.spec.cards import card_of
+from autotune.spec.data import Config, get_key
+from autotune.spec.ds_config import OFFLOADS
+from autotune.spec.errors import BadInput
+from autotune.spec.facts import Hardware, ModelFacts, Precision
+from autotune.spec.files import read_json
+from autotune.spec.job import Job
+from autotune.spec.model_config import read_model_config
+from autotune.spec.rules import why_not_micro_batch
+from autotune.spec.setup import Setup
+from autotune.spec.space import Space
+from autotune.spec.space_file import Listing, read_space
+from autotune.spec.units import format_size
+
+DEFAULT_SEQ_LEN = 1024
+DEFAULT_DEVICE_BATCH = 8
+USABLE_SHARE = 0.95  # of free memory, where no limit is given
+
+# These may change between one start of a run and the next. Files count by their content.
+_NOT_IDENTITY = {"gpu", "warm_start", "trials", "time", "trial_timeout", "out", "ray_address", "model", "base", "space"}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    job: Job
+    model: Config
+    base: Config
+    listing: Listing
+
+    @classmethod
+    def read(cls, job: Job, check_batch: bool = True) -> "Inputs":
+        """Checks everything that can be checked without loading torch."""
+        if job.model is None:
+            raise BadInput("model: is missing. Give --model with a Hub id, or a folder with a config.json.")
+        base, listing = _read_base(job.base), read_space(job.space)
+        if job.gpus and check_batch:
+            _global_batch(job, base, job.gpus)
+        return cls(job, read_model_config(job.model), base, listing)
+
+    @property
+    def model_name(self) -> str:
+        return self.job.model if isinstance(self.job.model, str) else str(self.model["model_type"])
+
+    @property
+    def base_name(self) -> str:
+        return self.job.base if isinstance(self.job.base, str) else "base"
+
+    @property
+    def fixed_global_batch(self) -> int | None:
+        """None where it follows the number of ranks."""
+        return self.job.global_batch or base_config.stated(self.base, "train_batch_size")
+
+    def changed(self, **changes: Any) -> "Inputs":
+        """With other values for keys of the job, for asking what would be."""
+        listing = read_space(changes["space"]) if "space" in changes else self.listing
+        return replace(self, job=self.job.model_copy(update=changes), listing=listing)
+
+    def identity(self) -> Config:
+        """What makes two jobs the same job."""
+        content = {"model": self.model, "base": self.base, "space": self.listing}
+        return dict(json.loads(json.dumps(self.job.model_dump(exclude=_NOT_IDENTITY) | content, default=str)))
+
+    def default_folder(self) -> Path:
+        digest = hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
+        return Path("runs") / f"{Path(self.model_name).name}-{digest[:8]}"
+
+    def check_batch(self, gpus: int) -> None:
+        _global_batch(self.job, self.base, gpus)
+
+    def space(self, setup: Setup) -> Space:
+        return Space(setup, self.listing, self.job.baseline, self.job.set)
+
+    def setup(self, facts: ModelFacts, hardware: Hardware, gpus: int, per_node: int | None = None) -> Setup:
+        job, notes = self.job, list[str]()
+        precision = self._precision(hardware)
+        base, assumed = base_config.filled(self.base, facts.hidden_size, precision)
+        if assumed:
+            values = ", ".join(f"{key}={value}" for key, value in assumed.items())
+            notes.append(f'These were "auto" and now hold the Trainer\'s defaults. Put yours in: {values}.')
+        global_batch = _global_batch(job, self.base, gpus)
+        if micro_batch := _base_micro_batch(self.base, global_batch, gpus):
+            base["train_micro_batch_size_per_gpu"] = micro_batch
+        if not job.global_batch:
+            notes.append(f"The global batch is {global_batch}. Give --global-batch for another.")
+        card = job.gpu if job.gpu and job.gpu.name == hardware.name else card_of(hardware)
+        return Setup(
+            model_name=self.model_name,
+            model=self.model,
+            facts=facts,
+            hardware=hardware,
+            card=card.model_copy(update={"per_node": per_node or card.per_node}),
+            gpus=gpus,
+            seq_len=self._seq_len(facts, notes),
+            global_batch=global_batch,
+            precision=precision,
+            memory_bytes=self._memory(hardware, gpus, notes),
+            host_memory_bytes=job.host_memory or _usable(hardware.host_free_bytes),
+            base=base,
+            base_is_stock=job.base is None,
+            nvme_path=job.nvme_path or _nvme_path(base),
+            seed=job.seed,
+            notes=notes,
+        )
+
+    def _precision(self, hardware: Hardware) -> Precision:
+        precision = self.job.precision or base_config.stated_precision(self.base) or hardware.precisions[0]
+        if precision not in hardware.precisions:
+            raise BadInput(
+                f"precision: {hardware.name} cannot train in {precision}. Give --precision {hardware.precisions[0]}."
+            )
+        return precision
+
+    def _seq_len(self, facts: ModelFacts, notes: list[str]) -> int:
+        most = facts.max_positions
+        if not self.job.seq_len:
+            seq_len = min(DEFAULT_SEQ_LEN, most or DEFAULT_SEQ_LEN)
+            notes.append(f"The sequence length is {seq_len}. Give --seq-len with your longest.")
+            return seq_len
+        if most and facts.positions_are_learned and self.job.seq_len > most:
+            raise BadInput(
+                f"seq_len: this model has no position past {most}. The nearest to {self.job.seq_len} is {most}."
+            )
+        if self.job.seq_len < 2:
+            raise BadInput("seq_len: a language model needs two tokens to learn from. The nearest is 2.")
+        return self.job.seq_len
+
+    def _memory(self, hardware: Hardware, gpus: int, notes: list[str]) -> int | None:
+        limit, free = self.job.memory, hardware.free_bytes
+        if hardware.device == "cpu":
+            return limit or _usable(free and free // gpus)
+        if free is None:  # a card that is only assumed
+            return limit or (self.job.gpu.memory if self.job.gpu else None)
+        if limit and free and limit > free:
+            notes.append(f"{hardware.name} has only {format_size(free)} free, so the limit is lower than --memory.")
+            return _usable(free)
+        return limit or _usable(free)
+
+
+def _usable(free_bytes: int | None) -> int | None:
+    return int(free_bytes * USABLE_SHARE) if free_bytes else None
+
+
+def _nvme_path(base: Config) -> str | None:
+    return next(filter(None, (get_key(base, f"zero_optimization.{name}.nvme_path") for name in OFFLOADS)), None)
+
+
+def _read_base(base: str | Config | None) -> Config:
+    if base is None:
+        return base_config.stock_config()
+    content = base if isinstance(base, dict) else read_json(Path(base))
+    try:
+        return base_config.normalized(content)
+    except BadInput as error:
+        raise BadInput(f"{'base' if isinstance(base, dict) else base}: {error}") from None
+
+
+def _base_micro_batch(base: Config, global_batch: int, gpus: int) -> int | None:
+    total, micro_batch, accumulation = (base_config.stated(base, key) for key in base_config.BATCH_KEYS)
+    if micro_batch:
+        return int(micro_batch)
+    if not total and not accumulation:
+        return None
+    if accumulation is None and "gradient_accumulation_steps" in base:
+        return None
+    size, rest = divmod(total or global_batch, gpus * (accumulation or 1))
+    return None if rest else int(size)
+
+
+def _global_batch(job: Job, base: Config, gpus: int) -> int:
+    total, micro_batch, accumulation = (base_config.stated(base, key) for key in base_config.BATCH_KEYS)
+    if micro_batch and (accumulation or (job.base is not None and "gradient_accumulation_steps" not in base)):
+        total = total or micro_batch * (accumulation or 1) * gpus
+    every_micro_batch = math.lcm(
+        micro_batch or 1, *(int(values.get("micro_batch", 1)) for values in (job.set, job.baseline))
+    )
+    size = int(job.global_batch or total or gpus * every_micro_batch * (accumulation or DEFAULT_DEVICE_BATCH))
+    if size % gpus:
+        nearest = sorted({max(gpus, size - size % gpus), size - size % gpus + gpus})
+        raise BadInput(
+            f"global_batch: {gpus} ranks cannot divide {size}. The nearest is {' or '.join(map(str, nearest))}."
+        )
+    today = job.baseline.get("micro_batch") or _base_micro_batch(base, size, gpus)
+    source = "baseline" if "micro_batch" in job.baseline else "the base config (override it with --baseline)"
+    for option, micro in (("set", job.set.get("micro_batch")), (source, today)):
+        if micro and (reason := why_not_micro_batch(int(micro), size, gpus)):
+            raise BadInput(f"{option}: micro_batch={micro}: {reason}.")
+    return size

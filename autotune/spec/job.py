@@ -1,0 +1,116 @@
+"""What the user wants tuned: a job file, command-line options or Python arguments."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationError
+
+from autotune.spec.cards import Card, parse_card
+from autotune.spec.data import Candidate, Config, Data
+from autotune.spec.errors import BadInput, suggest
+from autotune.spec.facts import Precision
+from autotune.spec.files import read_yaml
+from autotune.spec.knobs import parse_value
+from autotune.spec.units import parse_count, parse_duration, parse_size
+
+_PRECISIONS = {"bf16": "bf16", "fp16": "fp16", "fp32": "fp32", "bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
+
+
+def _precision(value: object) -> str:
+    if (text := str(value).strip().lower()) not in _PRECISIONS:
+        raise BadInput(f"'{value}' is not a precision. {suggest(text, ['bf16', 'fp16', 'fp32'])}")
+    return _PRECISIONS[text]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict | list | bool) or not str(value).strip():
+        raise BadInput(f"'{value}' must be one name or path.")
+    return os.path.expanduser(str(value).strip())  # noqa: PTH111 (a Hub id or an address is not a path)
+
+
+def _text_or_content(value: object) -> str | Config:
+    return value if isinstance(value, dict) else _text(value)
+
+
+def _knob_values(given: object) -> Candidate:
+    """From a mapping, or from KNOB=VALUE words."""
+    if isinstance(given, dict):
+        return {name: parse_value(name, value) for name, value in given.items()}
+    values = {}
+    for word in given if isinstance(given, list | tuple) else [given]:
+        name, equals, value = str(word).partition("=")
+        if not equals:
+            raise BadInput(f"'{word}' must be KNOB=VALUE, like zero_stage=2.")
+        values[name.strip()] = parse_value(name.strip(), value)
+    return values
+
+
+def _counted_from(least: int) -> Callable[[object], int]:
+    return lambda value: parse_count(value, least)
+
+
+Count = Annotated[int, BeforeValidator(_counted_from(1))]
+Size = Annotated[int, BeforeValidator(parse_size)]
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+Text = Annotated[str, BeforeValidator(_text)]
+TextOrContent = Annotated[str | Config, BeforeValidator(_text_or_content)]
+KnobValues = Annotated[Candidate, BeforeValidator(_knob_values)]
+
+
+class Job(Data):
+    model: TextOrContent | None = None
+    seq_len: Count | None = None
+    global_batch: Count | None = None
+    gpus: Count | None = None
+    gpu: Annotated[Card, BeforeValidator(parse_card)] | None = None
+    memory: Size | None = None
+    host_memory: Size | None = None
+    precision: Annotated[Precision, BeforeValidator(_precision)] | None = None
+    base: TextOrContent | None = None
+    baseline: KnobValues = {}
+    space: TextOrContent = "default"
+    set: KnobValues = {}
+    nvme_path: Text | None = None
+    trials: Count | None = None
+    time: Seconds | None = None
+    trial_timeout: Seconds | None = None
+    seed: Annotated[int, BeforeValidator(_counted_from(0))] = 0
+    warm_start: Text | None = None
+    out: Text | None = None
+    ray_address: Text | None = None
+
+
+def read_job(file: str | os.PathLike[str] | None, options: Config) -> Job:
+    """The job in `file`, with `options` laid over it."""
+    given = _validated(options, "")
+    if file is None:
+        return given
+    path = Path(file).expanduser()
+    stored = _beside(_validated(read_yaml(path), f"{path}: "), path.parent)
+    changes = {key: getattr(given, key) for key in given.model_fields_set}
+    return stored.model_copy(
+        update=changes | {"set": stored.set | given.set, "baseline": stored.baseline | given.baseline}
+    )
+
+
+def _validated(content: Config, source: str) -> Job:
+    for key in content:
+        if key not in Job.model_fields:
+            raise BadInput(f"{source}'{key}' is not a key of a job. {suggest(key, Job.model_fields)}")
+    try:
+        return Job(**{key: value for key, value in content.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadInput(f"{source}{first['loc'][0]}: {first.get('ctx', {}).get('error', first['msg'])}") from None
+
+
+def _beside(job: Job, folder: Path) -> Job:
+    """A file that a job file names is looked for beside it first."""
+    found: dict[str, Any] = {}
+    for key in ("model", "base", "space"):
+        value = getattr(job, key)
+        if isinstance(value, str) and ((folder / value).is_file() or (folder / value / "config.json").is_file()):
+            found[key] = str(folder / value)
+    return job.model_copy(update=found)

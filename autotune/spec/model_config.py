@@ -1,0 +1,51 @@
+"""Finding a Hugging Face model's config. Its weights are never needed."""
+
+from pathlib import Path
+
+from autotune.spec.data import Config
+from autotune.spec.errors import BadInput
+from autotune.spec.files import read_json
+
+
+def read_model_config(model: str | Config) -> Config:
+    config = model if isinstance(model, dict) else read_json(_locate(model))
+    if not isinstance(config.get("model_type"), str):
+        raise BadInput("model: its config has no 'model_type'. Add one, like llama.")
+    return config
+
+
+def _locate(model: str) -> Path:
+    path = Path(model)
+    if path.is_file():
+        return path
+    if path.is_dir():
+        if not (path / "config.json").is_file():
+            raise BadInput(f"model: the folder '{model}' has no config.json. Give the folder that holds one.")
+        return path / "config.json"
+    if model.startswith((".", "/")) or model.count("/") > 1:
+        raise BadInput(f"model: there is no folder '{model}'. Give a folder with a config.json, or a Hub id.")
+    return _download(model)
+
+
+def _download(model: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        if isinstance(cached := try_to_load_from_cache(model, "config.json"), str):
+            return Path(cached)
+        _ask_once(model)
+        return Path(hf_hub_download(model, "config.json"))
+    except errors.GatedRepoError:
+        raise BadInput(f"model: '{model}' is gated. Accept its terms on the Hub, and run `hf auth login`.") from None
+    except (errors.HfHubHTTPError, errors.HFValidationError):
+        problem = "the Hub gives no config for it. Check the spelling, or run `hf auth login` for a private model"
+    except Exception as error:  # each HTTP client has errors of its own
+        problem = f"the Hub cannot be reached ({type(error).__name__}). Give a folder with its config.json"
+    raise BadInput(f"model: '{model}' is not a folder, and {problem}.")
+
+
+def _ask_once(model: str) -> None:
+    """Fails at once without a network, where the download itself would retry for half a minute."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    get_hf_file_metadata(hf_hub_url(model, "config.json"), timeout=10)

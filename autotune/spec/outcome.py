@@ -1,0 +1,64 @@
+"""How a run ended: the content of result.json."""
+
+from typing import Literal
+
+from autotune.spec.data import Candidate, Config, Data, Value
+from autotune.spec.record import Record
+from autotune.spec.setup import Setup
+
+FORMAT = 1
+RunStatus = Literal["ok", "nothing_fits", "interrupted", "failed"]
+
+
+class Best(Record):
+    ds_config: Config
+    outside_config: list[str]  # what the user must set besides
+    confirmed: bool  # at the real accumulation count
+    same_model: str  # the evidence, or "not checked"
+
+
+class SpeedUp(Data):
+    """Over the baseline, with its 95% interval, from the confirmation's runs alone."""
+
+    ratio: float
+    low: float
+    high: float
+    rounds: int
+
+
+class Effect(Data):
+    """Of the winner's value for one knob, against another value."""
+
+    knob: str
+    value: Value
+    against: Value
+    basis: Literal["measured", "predicted"]
+    speed_ratio: float
+    is_clear: bool  # of the speed ratio: further from 1 than the noise explains
+    extra_bytes: int
+    other_fits: bool
+
+
+class Closest(Data):
+    number: int
+    knobs: Candidate
+    where: Literal["device", "host"]
+    needed_bytes: int
+    missed_by_bytes: int
+
+
+class Outcome(Data):
+    format: int = FORMAT
+    status: RunStatus
+    reason: str  # why the search ended
+    best: Best | None = None
+    baseline: Record | None = None
+    speed_up: SpeedUp | None = None
+    effects: list[Effect] = []
+    front: list[int] = []  # numbers of the trials on the speed-memory front
+    closest: Closest | None = None  # where nothing fits
+    advice: list[str] = []
+    trials: list[Record] = []
+    confirmation: list[Record] = []
+    setup: Setup | None = None  # None if the run ended before the model and the hardware were known
+    notes: list[str] = []

@@ -1,0 +1,82 @@
+"""What a trial leaves behind."""
+
+from typing import Literal
+
+from autotune.spec.data import Candidate, Config, Data, Phase
+from autotune.spec.estimate import Estimate
+
+Status = Literal["ok", "oom", "host_oom", "slow", "timeout", "wrong", "invalid", "failed", "interrupted"]
+Purpose = Literal["search", "confirm", "check"]
+
+
+class Failure(Data):
+    """The error that ended one rank."""
+
+    message: str
+    traceback: str = ""
+    phase: Phase | None = None
+    at: float = 0.0  # Unix time
+    device_nearly_full: bool = False
+
+
+class RankReport(Data):
+    """What one rank measured, as far as it got."""
+
+    failure: Failure | None = None
+    update_seconds: list[float] = []  # of the timed updates, on the slowest rank
+    phase_seconds: dict[Phase, float] = {}  # per timed update
+    step_seconds: dict[str, float] = {}  # of an ordinary micro step, the boundary step and the update
+    weights_changed: bool | None = None
+    training_seconds: float = 0.0  # all steps, timed or not
+    losses: list[float | None] = []  # per update; None where it was not finite
+    phase_peak_bytes: dict[Phase, int] = {}
+    cap_bytes: int | None = None
+    reserved_bytes: int | None = None
+    allocator_retries: int | None = None
+    host_peak_bytes: int = 0
+    live: Config = {}
+    environment: dict[str, str] = {}
+    versions: dict[str, str] = {}
+
+
+class Record(Data):
+    number: int
+    knobs: Candidate
+    status: Status
+    launched: bool = True
+    tokens_per_s: float | None = None
+    peak_bytes: int | None = None  # after an out-of-memory error, only what was needed up to then
+    seconds: float = 0.0
+    reason: str | None = None
+    log: str | None = None  # of the rank that failed first, within the run folder
+
+    purpose: Purpose = "search"
+    estimate: Estimate | None = None  # from the dry run
+    tokens_per_s_spread: float | None = None  # standard deviation over the timed updates
+    update_seconds: list[float] = []
+    extrapolated: bool = False  # from updates with fewer micro steps
+    step_seconds: dict[str, float] = {}
+    phase_seconds: dict[Phase, float] = {}
+    training_seconds: float = 0.0
+    losses: list[float | None] = []
+    peak_phase: Phase | None = None
+    phase_peak_bytes: dict[Phase, int] = {}
+    cap_bytes: int | None = None  # what tensors may take: the limit, less the memory outside the allocator
+    reserved_bytes: int | None = None
+    allocator_retries: int | None = None
+    host_peak_bytes: int | None = None  # all ranks of the fullest node
+    live: Config = {}  # the knobs, as read back from the engine and the model
+    environment: dict[str, str] = {}  # thread count and allocator settings
+    versions: dict[str, str] = {}
+    devices: list[str] = []
+    started_at: float | None = None  # Unix time
+    failed_at: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        """An interrupted trial says nothing about its candidate, which may run again."""
+        return self.status != "interrupted"
+
+    @property
+    def out_of_memory(self) -> bool:
+        return self.status in ("oom", "host_oom")

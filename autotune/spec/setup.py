@@ -1,0 +1,37 @@
+"""A job with every blank filled in from the model and the hardware."""
+
+from autotune.spec.cards import Card
+from autotune.spec.data import Config, Data
+from autotune.spec.facts import Hardware, ModelFacts, Precision
+
+
+class Setup(Data):
+    model_name: str
+    model: Config  # the Hugging Face config
+    facts: ModelFacts
+    hardware: Hardware
+    card: Card
+    gpus: int
+    seq_len: int
+    global_batch: int
+    precision: Precision
+    memory_bytes: int | None
+    host_memory_bytes: int | None
+    base: Config  # with no "auto" left
+    base_is_stock: bool
+    nvme_path: str | None
+    seed: int
+    notes: list[str]  # what was assumed on the user's behalf
+
+    @property
+    def device_batch(self) -> int:
+        """Sequences that one device sees in an optimizer step."""
+        return self.global_batch // self.gpus
+
+    @property
+    def ranks_per_node(self) -> int:
+        return min(self.gpus, self.card.per_node)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.hardware.device == "cpu"
