@@ -1,0 +1,42 @@
+"""Evidence that a config really trains: weights that change, and a start that is the same under every config."""
+
+import zlib
+from typing import Any
+
+import deepspeed
+import torch
+
+from autotune.spec.data import Config
+from autotune.spec.ds_config import optimizer_is_a_knob
+
+_SAMPLED_WEIGHTS = 256
+
+
+def sample_weights(model: Any) -> list[float]:
+    """A few values of each parameter that this rank holds."""
+    shards = [getattr(parameter, "ds_tensor", parameter).detach() for parameter in model.parameters()]
+    return [value for shard in shards for value in shard.reshape(-1)[:_SAMPLED_WEIGHTS].tolist()]
+
+
+def switch_off_randomness(config: Any) -> None:
+    for part in (config, config.get_text_config()):
+        for key, value in part.to_dict().items():
+            if isinstance(value, float) and ("drop" in key or "jitter" in key):
+                setattr(part, key, 0.0)
+
+
+def seed_by_name(model: Any) -> None:
+    """Under zero.Init the same seed gives other weights, so each parameter is seeded by its name."""
+    for name, parameter in model.named_parameters():
+        with torch.no_grad(), deepspeed.zero.GatheredParameters(parameter, modifier_rank=0):
+            if parameter.dim() > 1:
+                generator = torch.Generator(parameter.device).manual_seed(zlib.crc32(name.encode()))
+                parameter.normal_(std=parameter.shape[-1] ** -0.5, generator=generator)
+            else:
+                parameter.fill_(0 if name.endswith("bias") else 1)
+
+
+def check_options(model: Any, ds_config: Config) -> Config:
+    """For the optimizer: a rate at which the loss falls within a few updates, yet smoothly."""
+    width = model.get_input_embeddings().embedding_dim
+    return {"lr": min(1e-3, 0.1 / width)} if optimizer_is_a_knob(ds_config) else {}

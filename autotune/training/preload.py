@@ -1,0 +1,13 @@
+"""Imported by a fork server, so that the processes it starts find the slow imports done."""
+
+import importlib
+
+for _module in (
+    "autotune.training.rank",
+    "autotune.training.probe",
+    "deepspeed.module_inject.auto_ep_layer",
+    "deepspeed.runtime.zero.muon.muon_optimizer",  # every engine imports it, and with it torch's compiler
+    "transformers.models.auto.modeling_auto",
+    "transformers.models.llama.modeling_llama",  # any model will do: it pulls in what they all share
+):
+    importlib.import_module(_module)
