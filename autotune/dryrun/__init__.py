@@ -1,0 +1,1 @@
+"""A candidate run on shapes alone."""

@@ -1,0 +1,79 @@
+"""Tensors with a shape and no data, on the CPU and on a device of our own that stands for a GPU.
+
+torch's `meta` device will not do: DeepSpeed and transformers give it meanings of their own,
+autocast rejects it, and it cannot tell host from device.
+"""
+
+import itertools
+import mmap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
+
+aten = torch.ops.aten
+NAME = "dry"
+CPU = torch.device("cpu")
+CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+# The views for which torch has no generic kernel. The CPU's kernels never touch the data.
+BASIC_VIEWS = (
+    aten.as_strided.default,
+    aten.view.default,
+    aten._reshape_alias.default,
+    aten.unfold.default,
+    aten.view_as_real.default,
+    aten.view_as_complex.default,
+    aten.set_.source_Storage_storage_offset,
+    aten.set_.source_Tensor,
+)
+
+# Storages without data point into address space that reads as zeros, and costs no memory.
+_ADDRESS_SPACE, _ADDRESS_STEP = 1 << 40, 4096 * 61 + 64
+_zeros = mmap.mmap(-1, _ADDRESS_SPACE, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+_start = numpy.frombuffer(_zeros, numpy.uint8).ctypes.data
+_numbers = itertools.count()
+_libraries: list[Any] = []  # a registration lasts as long as its library object
+
+
+def storage_without_data(size: int, device: torch.device) -> torch.UntypedStorage:
+    # Each gets an address of its own, because DeepSpeed compares them.
+    address = _start + next(_numbers) * _ADDRESS_STEP % (_ADDRESS_SPACE // 2)
+    return torch._C._construct_storage_from_data_pointer(address, device, size)
+
+
+def tensor_on(
+    storage: torch.UntypedStorage, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int], offset: int = 0
+) -> torch.Tensor:
+    if storage.device == CPU:
+        return torch.empty(0, dtype=dtype, device=CPU).set_(storage, offset, shape, strides)
+    blank = torch._C._acc.create_empty_tensor((0,), dtype)
+    return aten.set_.source_Storage_storage_offset.redispatch(CPU_KERNEL, blank, storage, offset, shape, strides)
+
+
+class _Module(_DummyBackendModule):
+    """What torch expects of `torch.dry`."""
+
+    _initialized = False  # so that checkpointing saves no random state, which takes no device memory anyway
+
+    def get_amp_supported_dtype(self) -> list[torch.dtype]:
+        return [torch.float16, torch.bfloat16]
+
+
+def register_device(run: Callable[..., Any]) -> torch.device:
+    """`run` is the dispatch mode's own function, for the few calls that torch makes with modes off."""
+    _setup_privateuseone_for_python_backend(NAME, _Module())
+    torch.autograd.set_multithreading_enabled(False)
+    library = torch.library.Library("aten", "IMPL")
+    _libraries.append(library)
+    for view in BASIC_VIEWS:
+        library.impl(view, lambda *args, op=view: op.redispatch(CPU_KERNEL, *args), "PrivateUse1")
+    for factory in (aten.empty.memory_format, aten.empty_strided.default):
+        library.impl(factory, lambda *args, op=factory, **kwargs: run(op, args, kwargs), "PrivateUse1")
+    library.impl(
+        "_copy_from", lambda source, target, _=False: run(aten.copy_.default, (target, source), {}), "PrivateUse1"
+    )
+    # Offload assigns host tensors to the `.data` of device tensors.
+    library.impl("_has_compatible_shallow_copy_type", lambda a, b: True, "CompositeImplicitAutograd")
+    return torch.device(NAME, 0)

@@ -1,0 +1,6 @@
+"""Imported by the dry runs' fork server, so that the processes it starts find the slow imports done."""
+
+import importlib
+
+for _module in ("autotune.training.preload", "autotune.dryrun.rank", "torch._refs", "torch._meta_registrations"):
+    importlib.import_module(_module)
