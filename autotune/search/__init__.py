@@ -1,0 +1,1 @@
+"""Choosing which candidate to try next."""

@@ -1,0 +1,74 @@
+"""From a run's records to its outcome."""
+
+from autotune.search.advisor import Advisor
+from autotune.search.confirm import Confirmation
+from autotune.search.effects import front, knob_effects
+from autotune.spec import fit
+from autotune.spec.ds_config import build_config
+from autotune.spec.outcome import Best, Closest, Outcome, RunStatus
+from autotune.spec.outside_config import outside_config
+from autotune.spec.record import Record
+from autotune.spec.space import Space
+
+
+def conclude(
+    advisor: Advisor, records: list[Record], reason: str, status: RunStatus | None, advice: list[str]
+) -> Outcome:
+    """`status` is given where the way that the run ended decides it."""
+    space, confirmation = advisor.space, Confirmation(advisor.space, records)
+    amended = {entrant.found.number: entrant.out for entrant in confirmation.entrants.values()}
+    searched = [amended.get(record.number) or record for record in records if record.purpose == "search"]
+    baselines = [record for record in searched if record.knobs == space.baseline]
+    baseline = max(baselines, key=lambda record: record.finished, default=None)
+    outcome = Outcome(
+        status=status or "failed",
+        reason=reason,
+        baseline=confirmation.baseline.summary() if confirmation.baseline else baseline,
+        trials=searched,
+        confirmation=[record for record in records if record.purpose != "search"],
+        front=front(searched),
+        setup=space.setup,
+        notes=space.setup.notes + space.notes + _dry_run_notes(advisor),
+    )
+    if winner := confirmation.winner():
+        record = winner.summary()
+        config = build_config(space.setup, record.knobs)
+        best = Best(
+            **dict(record.model_copy(update={"status": "ok", "reason": None})),
+            ds_config=config,
+            outside_config=outside_config(record.knobs, config, record.environment),
+            confirmed=bool(winner.runs),
+            same_model=confirmation.same_model(winner) or "not checked",
+        )
+        sound = [record for record in searched if record.status != "wrong"]
+        effects = knob_effects(advisor, winner.found, sound, confirmation.between_runs()[0])
+        changes = {"best": best, "speed_up": confirmation.speed_up(winner), "effects": effects}
+        return outcome.model_copy(update=changes | {"status": status or "ok"})
+    if closest := find_closest(space, searched):
+        return outcome.model_copy(update={"closest": closest, "advice": advice, "status": status or "nothing_fits"})
+    return outcome
+
+
+def find_closest(space: Space, records: list[Record]) -> Closest | None:
+    """Of the trials that ran out of memory, the one that missed by the least."""
+    setup, misses = space.setup, []
+    for record in records:
+        if record.launched and record.out_of_memory:
+            estimate = record.estimate
+            if record.status == "oom":
+                needed = max(record.peak_bytes or 0, estimate.peak_bytes if estimate else 0)
+                limit = record.cap_bytes or (setup.memory_bytes or 0) - fit.outside_allocator(setup)
+            else:
+                needed = max(record.host_peak_bytes or 0, estimate.host_peak_bytes if estimate else 0)
+                limit = setup.host_memory_bytes or needed
+            where = "device" if record.status == "oom" else "host"
+            fields = {"number": record.number, "knobs": record.knobs, "where": where, "needed_bytes": needed}
+            misses.append(Closest.model_validate(fields | {"missed_by_bytes": max(0, needed - limit)}))
+    return min(misses, key=lambda miss: (not space.obeys_pins(miss.knobs), miss.missed_by_bytes), default=None)
+
+
+def _dry_run_notes(advisor: Advisor) -> list[str]:
+    reasons = [reason for _, reason in advisor.scout.failed.values()]
+    caveats = {estimate.caveat for estimate in advisor.scout.found.values() if estimate.caveat}
+    notes = [f"Some candidates could not be dry-run, so only trials judged them: {reason}" for reason in reasons[:1]]
+    return notes + [f"Only trials judged some candidates: {caveat.split(', so ')[0]}." for caveat in sorted(caveats)]
