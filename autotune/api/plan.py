@@ -1,0 +1,137 @@
+"""`autotune.plan`."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+from typing import Any, Literal
+
+from autotune.api.desk import Desk, open_desk
+from autotune.search.budget import Budget, Stopped
+from autotune.spec import fit
+from autotune.spec.errors import BadInput, RunFailed, suggest
+from autotune.spec.estimate import Estimate
+from autotune.spec.host import host_cores
+from autotune.spec.inputs import Inputs
+from autotune.spec.job import read_job
+from autotune.spec.prediction import PlanAnswer, Prediction
+from autotune.spec.space import Space
+from autotune.store.plan_folder import check_plan_folder, save_plan
+
+_DRY_RUNS, _DRY_RUNS_AFTER_FINDING = 48, 16
+_SHORTLIST = 5
+_SAME_SPEED = 0.01
+
+
+def plan(job: str | os.PathLike[str] | None = None, /, *, find: str | None = None, **options: Any) -> PlanAnswer:
+    """Searches on dry runs alone, for hardware that need not be at hand. Nothing is measured.
+
+    `find` may be "gpus" for the fewest devices that would fit, or "seq_len" for the longest sequence.
+    """
+    wanted = _parse_find(find)
+    inputs = Inputs.read(read_job(job, options))
+    if inputs.job.out:
+        check_plan_folder(Path(inputs.job.out))
+    budget = Budget(inputs.job.trials or (_DRY_RUNS_AFTER_FINDING if wanted else _DRY_RUNS), inputs.job.time)
+    answer = None
+    # Dry runs go on in threads, which a KeyboardInterrupt would not reach.
+    with open_desk(inputs, budget.check) as desk, budget.catching_signals(), contextlib.suppress(Stopped):
+        answer = _search(desk, _find(desk, wanted), wanted, budget)
+    if budget.signal:
+        signal.raise_signal(budget.signal)
+    if not answer:
+        raise RunFailed("The time was up before the plan had an answer. Give more --time.")
+    if inputs.job.out:
+        save_plan(Path(inputs.job.out), answer)
+    return answer
+
+
+def _parse_find(find: str | None) -> Literal["gpus", "seq_len"] | None:
+    if find is None:
+        return None
+    if find.replace("-", "_") not in ("gpus", "seq_len"):
+        raise BadInput(f"find: '{find}' cannot be found. {suggest(find, ['gpus', 'seq-len'])}")
+    return "gpus" if find == "gpus" else "seq_len"
+
+
+def _find(desk: Desk, wanted: str | None) -> Space:
+    """The job's space, at the number of GPUs or the length that was asked for if there is one."""
+    from autotune.search import frontier
+
+    space = desk.space()
+    if not wanted:
+        return space
+    if not space.setup.memory_bytes:
+        raise BadInput("find: needs a limit to fit in. Give --gpu or --memory.")
+
+    def fits(value: int) -> bool:
+        return frontier.fits_with(desk.space, desk.estimator, **{wanted: value})
+
+    if wanted == "gpus":
+        found = frontier.fewest_gpus(
+            frontier.gpu_counts(desk.space, desk.inputs.fixed_global_batch, space.setup.card.per_node), fits
+        )
+    else:
+        most = desk.facts.max_positions if desk.facts.positions_are_learned else None
+        found = frontier.longest_sequence(most or frontier.LONGEST_SEQUENCE, fits)
+    return desk.space(**{wanted: found}) if found else space
+
+
+def _search(desk: Desk, space: Space, wanted: Literal["gpus", "seq_len"] | None, budget: Budget) -> PlanAnswer:
+    from autotune.search.advice import what_dominates, what_would_fit
+    from autotune.search.scout import Scout
+
+    setup, cores = space.setup, host_cores()
+    scout = Scout(space, desk.estimator, lambda estimate: fit.load(estimate, setup), lambda: cores)
+    # A dry run cannot see what compile gains, so it is left to a real run.
+    compiles = space.values["compile"][0]
+
+    def fitting() -> list[Estimate]:
+        return [estimate for estimate in scout.found.values() if fit.load(estimate, setup) <= 1]
+
+    with contextlib.suppress(Stopped):
+        scout.survey()
+        while fitting() and (left := (budget.trials or 0) - len(scout.found) - len(scout.failed)) > 0:
+            count = min(left, max(4, cores))
+            if not scout.refine(_speeds, count, lambda knobs: knobs["compile"] == compiles):
+                break
+    if not fitting():
+        budget.check()
+    if not scout.found:
+        raise RunFailed(f"This model cannot be dry-run, so only `run` can tell: {next(iter(scout.failed.values()))[1]}")
+    shortlist = [Prediction.of(estimate, setup) for estimate in _shortlist(fitting())]
+    closest = None if shortlist else min(scout.found.values(), key=lambda estimate: fit.load(estimate, setup))
+    advice = what_dominates(closest, setup) if closest else []
+    with contextlib.suppress(Stopped):
+        advice += what_would_fit(space, desk.space, desk.estimator, desk.inputs.fixed_global_batch) if closest else []
+    notes = [f"{len(scout.failed)} candidates could not be dry-run, and are left out."] * bool(scout.failed)
+    return PlanAnswer(
+        status="ok" if shortlist else "nothing_fits",
+        find=wanted,
+        gpus=setup.gpus,
+        seq_len=setup.seq_len,
+        shortlist=shortlist,
+        closest=Prediction.of(closest, setup) if closest else None,
+        dry_runs=len(scout.found),
+        setup=setup,
+        advice=advice,
+        notes=setup.notes + space.notes + notes,
+    )
+
+
+def _speeds(estimates: list[Estimate]) -> list[float]:
+    return [1 / estimate.step_seconds for estimate in estimates]
+
+
+def _shortlist(fitting: list[Estimate]) -> list[Estimate]:
+    """The best of each way to train, so that the list is not five sizes of one bucket."""
+    ways: dict[tuple[object, ...], list[Estimate]] = {}
+    for estimate in fitting:
+        names = ("zero_stage", "micro_batch", "checkpointing", "offload_optimizer", "offload_param")
+        ways.setdefault(tuple(estimate.knobs.get(name) for name in names), []).append(estimate)
+    best = []
+    for estimates in ways.values():
+        fastest = min(estimate.step_seconds for estimate in estimates)
+        tied = [estimate for estimate in estimates if estimate.step_seconds <= fastest * (1 + _SAME_SPEED)]
+        best.append(min(tied, key=lambda estimate: estimate.peak_bytes))
+    return sorted(best, key=lambda estimate: estimate.step_seconds)[:_SHORTLIST]

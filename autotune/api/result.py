@@ -1,0 +1,85 @@
+"""What `tune` and `load` return."""
+
+import copy
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from autotune.report.summary import headline
+from autotune.spec.data import Candidate, Config
+from autotune.spec.errors import RunFailed
+from autotune.spec.outcome import Best, Outcome
+from autotune.store.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Result:
+    """The answer of one run."""
+
+    def __init__(self, outcome: Outcome, folder: Path) -> None:
+        self._outcome = outcome
+        self.folder = folder
+
+    @property
+    def status(self) -> str:
+        """`ok`, `nothing_fits`, `interrupted` or `failed`."""
+        return self._outcome.status
+
+    @property
+    def ds_config(self) -> Config | None:
+        """The winning config, ready for `deepspeed.initialize`. None if no config has trained."""
+        return copy.deepcopy(self._outcome.best.ds_config) if self._outcome.best else None
+
+    @property
+    def knobs(self) -> Candidate | None:
+        return dict(self._outcome.best.knobs) if self._outcome.best else None
+
+    @property
+    def trials(self) -> "pd.DataFrame":
+        """A row per trial, as in trials.csv."""
+        from autotune.report.table import trial_table
+
+        return trial_table(self._outcome.trials)
+
+    def to_dict(self) -> Config:
+        """The content of result.json."""
+        return self._outcome.model_dump(mode="json")
+
+    def initialize(self, model: Any, model_parameters: Any = None, **optimizer_options: Any) -> Any:
+        """A DeepSpeed engine for `model`, with the winner's checkpointing, attention, optimizer and compile.
+
+        `model_parameters` may be parameter groups. `optimizer_options`, such as `lr`, go to the
+        optimizer, and stand in for those of the config's optimizer block if it has one.
+        """
+        best, setup = self._best(), self._outcome.setup
+        from autotune.training.user_engine import start_user_engine
+
+        assert setup is not None
+        return start_user_engine(model, best.ds_config, best.knobs, setup.gpus, model_parameters, optimizer_options)
+
+    def _best(self) -> Best:
+        if not self._outcome.best:
+            raise RunFailed(f"{self.folder} has no config that trained: its status is {self.status}.")
+        return self._outcome.best
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.folder}: {headline(self._outcome)}>"
+
+
+class NothingFits(RuntimeError):
+    """No config that was tried fits the memory. `result` holds the trials."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return f"Nothing that was tried fits. See {self.result.folder / 'report.html'}."
+
+
+def load(folder: str | os.PathLike[str]) -> Result:
+    """The result of the run in `folder`."""
+    run = RunFolder(Path(folder).expanduser())
+    return Result(run.outcome(), run.path)

@@ -1,0 +1,174 @@
+"""One run, from a job to its folder."""
+
+import contextlib
+import math
+import statistics
+from pathlib import Path
+
+from autotune.api.desk import Desk
+from autotune.api.local import local_workers, probe
+from autotune.api.stored_runner import StoredRunner
+from autotune.launch.estimator import Estimator
+from autotune.launch.pool import Pool
+from autotune.launch.workers import Workers
+from autotune.report.progress import Progress
+from autotune.report.summary import describe_setup
+from autotune.search.advice import what_dominates, what_would_fit
+from autotune.search.advisor import Advisor
+from autotune.search.answer import conclude, find_closest
+from autotune.search.budget import Budget, Stopped
+from autotune.search.confirm import Confirmation
+from autotune.search.effects import alternatives
+from autotune.search.loop import Search
+from autotune.search.trials import Trials
+from autotune.spec.ds_config import ADAM_BUILDERS, build_config, ops_needed
+from autotune.spec.errors import BadInput, RunFailed
+from autotune.spec.facts import Hardware
+from autotune.spec.inputs import Inputs
+from autotune.spec.outcome import Outcome, RunStatus
+from autotune.spec.record import Record
+from autotune.spec.setup import Setup
+from autotune.spec.space import Space
+from autotune.store.atomic import write_text
+from autotune.store.run_folder import RunFolder
+
+_MOST_SLOTS = 16
+
+
+class Run:
+    def __init__(self, inputs: Inputs, progress: Progress, cpu_ranks: int = 1) -> None:
+        self._inputs, self._job, self._progress = inputs, inputs.job, progress
+        self._cpu_ranks = cpu_ranks
+        self.folder = RunFolder(Path(self._job.out) if self._job.out else inputs.default_folder())
+        self.budget = Budget(self._job.trials, self._job.time)
+        self._warm_start = _read_warm_start(self._job.warm_start)
+        self._advisor: Advisor | None = None
+        self._advice: list[str] = []
+        self._reason: str | None = None
+
+    def execute(self) -> Outcome:
+        with self.folder.claimed(self._inputs.identity()), self.budget.catching_signals():
+            stored, records = self.folder.stored_setup(), self.folder.records()
+            status: RunStatus | None = None
+            is_cut_short = False
+            try:
+                with self._progress.shown():
+                    self._tune(stored if records else None, records)
+            except Stopped as stop:
+                is_cut_short = not self._reason
+                self._reason = f"{self._reason}, and then {stop}" if self._reason else str(stop)
+                status = "interrupted" if self.budget.signal else None
+            except RunFailed as error:
+                self._reason, status = str(error), "failed"
+            if not self._advisor and stored and records:  # stopped before it was under way again
+                self._advisor = Advisor(self._inputs.space(stored), lambda *_: "it was stopped", lambda: 0)
+            if self._advisor:
+                outcome = conclude(self._advisor, self.folder.records(), str(self._reason), status, self._advice)
+            else:
+                outcome = Outcome(status=status or "failed", reason=str(self._reason))
+            if is_cut_short and outcome.status == "nothing_fits":  # the closest candidate never had its turn
+                outcome = outcome.model_copy(update={"status": "failed", "closest": None})
+            self._save(outcome)
+            return outcome
+
+    def _tune(self, stored: Setup | None, records: list[Record]) -> None:
+        verb = f"Resuming after {len(records)} trials" if records else "Starting"
+        self._progress.say(f"{verb} in {self.folder.path}")
+        with (
+            contextlib.closing(Pool(self._job.ray_address, self.folder.log("ray.log"))) as pool,
+            contextlib.closing(local_workers(self.folder.log("workers.log"))) as workers,
+        ):
+            space, estimator = self._prepare(pool, workers, stored), Estimator(workers, self.budget.check)
+            self._progress.say(describe_setup(space.setup))
+            self._advisor = advisor = Advisor(space, estimator, lambda: pool.free_cores, self._earlier(space.setup))
+
+            def show(record: Record) -> None:
+                self._progress.trial(record, space.obeys_pins(record.knobs), self._seconds_left(records, pool.slots))
+
+            self._progress.resume([record for record in records if space.obeys_pins(record.knobs)])
+            trials = Trials(StoredRunner(pool, self.folder, self._job.trial_timeout), self.budget, records, show)
+            self._reason = Search(advisor, trials).run()
+            try:
+                while trial := Confirmation(space, records).next_trial():
+                    trials.run(trial)
+            finally:
+                trials.cancel()
+            self._explain(advisor, estimator, records)
+
+    def _explain(self, advisor: Advisor, estimator: Estimator, records: list[Record]) -> None:
+        """Makes the dry runs that show which knobs matter, or what would fit."""
+        space, setup = advisor.space, advisor.space.setup
+        if winner := Confirmation(space, records).winner():
+            if advisor.scout.found:
+                others = alternatives(space, winner.found.knobs, records)
+                advisor.scout.look_at(knobs for name, knobs in others.items() if name != "compile")
+        elif (closest := find_closest(space, records)) and (estimate := advisor.scout.look(closest.knobs)):
+            self._advice = what_dominates(estimate, setup)
+            fixed = {"memory": setup.memory_bytes, "host_memory": setup.host_memory_bytes, "gpus": setup.gpus}
+            inputs = self._inputs.changed(**fixed, seq_len=setup.seq_len, global_batch=setup.global_batch)
+            self._advice += what_would_fit(
+                space, Desk(inputs, setup.facts, setup.hardware, estimator).space, estimator, setup.global_batch
+            )
+
+    def _prepare(self, pool: Pool, workers: Workers, stored: Setup | None) -> Space:
+        inputs, check = self._inputs, self.budget.check
+        gpus = pool.connect(stored.gpus if stored else self._job.gpus, self._cpu_ranks, check)
+        inputs.check_batch(gpus)
+        facts = probe(workers, inputs, check)
+        hardware = pool.reserve(min(_MOST_SLOTS, self._job.trials or _MOST_SLOTS), check)
+        if stored:
+            self._check_same_machine(stored.hardware, hardware)
+        space = inputs.space(stored or inputs.setup(facts, hardware, gpus, hardware.count))
+        needed = [] if stored else ops_needed(build_config(space.setup, space.baseline), space.baseline)
+        if needed:
+            self._progress.say("Building DeepSpeed's optimizer, which takes a few minutes the first time.")
+        if broken := [op for op in needed if not pool.build(op, check)]:
+            # What breaks one of the two Adams, such as the wrong nvcc, usually breaks the other.
+            broken += [op for op in ADAM_BUILDERS if op not in needed and not pool.build(op, check)]
+            hardware = hardware.model_copy(update={"broken_ops": broken})
+            space = inputs.space(inputs.setup(facts, hardware, gpus, hardware.count))
+        self.folder.save_setup(space.setup)
+        return space
+
+    def _earlier(self, setup: Setup) -> list[Record]:
+        """The warm start's trials, its winner first. On other hardware only their knobs say anything."""
+        earlier = self._warm_start
+        if not earlier or not earlier.best or not earlier.setup:
+            return []
+        trained = [record for record in earlier.trials if record.status in ("ok", "slow")]
+        winner = earlier.best.number
+        trained.sort(key=lambda record: (record.number != winner, -(record.tokens_per_s or 0)))
+        if (earlier.setup.hardware.name, earlier.setup.precision) == (setup.hardware.name, setup.precision):
+            return trained
+        return [record.model_copy(update={"estimate": None}) for record in trained]
+
+    def _check_same_machine(self, before: Hardware, now: Hardware) -> None:
+        then, today = ({"device": found.name} | found.versions for found in (before, now))
+        for name in ("device", "deepspeed", "torch", "transformers"):
+            if then[name] != today[name]:
+                raise BadInput(
+                    f"out: the trials in {self.folder.path} ran with {name} {then[name]}, and this is {today[name]}. "
+                    "Their speeds cannot be compared. Give another --out."
+                )
+
+    def _seconds_left(self, records: list[Record], slots: int) -> float | None:
+        launched = [r.seconds for r in records if r.launched and r.finished and r.purpose == "search"]
+        left = self.budget.seconds_left
+        if self.budget.trials and launched and not self._reason:
+            left = min(left, (self.budget.trials - len(launched)) * statistics.fmean(launched) / slots)
+        return left if math.isfinite(left) else None
+
+    def _save(self, outcome: Outcome) -> None:
+        from autotune.report.page import render_page
+        from autotune.report.table import as_csv, trial_table
+
+        self.folder.save_outcome(outcome)
+        write_text(self.folder.path / "trials.csv", as_csv(trial_table(outcome.trials)))
+        write_text(self.folder.path / "report.html", render_page(outcome))
+
+
+def _read_warm_start(folder: str | None) -> Outcome | None:
+    try:
+        return RunFolder(Path(folder)).outcome() if folder else None
+    except BadInput as error:
+        raise BadInput(f"warm_start: {error}") from None

@@ -1,0 +1,31 @@
+"""The commands, and their exit statuses. Each imports what it needs only when it runs, so `--help` is quick."""
+
+import signal
+import sys
+
+import typer
+
+from autotune.cli import doctor, estimate, plan, run
+from autotune.spec.errors import BadInput, RunFailed
+
+app = typer.Typer(
+    help="Find the fastest DeepSpeed config that fits your memory.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(estimate.estimate)
+app.command()(plan.plan)
+app.command()(doctor.doctor)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="autotune")
+    except (BadInput, RunFailed, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 1)

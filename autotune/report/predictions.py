@@ -1,0 +1,84 @@
+"""`estimate`'s and `plan`'s answers in words."""
+
+from autotune.report.summary import Section, describe_setup, phase_name
+from autotune.spec.estimate import HOLDER_NAMES
+from autotune.spec.knobs import describe
+from autotune.spec.prediction import EstimateAnswer, PlanAnswer, Prediction
+from autotune.spec.setup import Setup
+from autotune.spec.units import format_size
+
+_NOT_MEASURED = "Nothing was measured: memory is from a dry run, and speed is a prediction. `autotune run` measures."
+
+
+def estimate_headline(answer: EstimateAnswer) -> str:
+    verdict = {True: "Should fit", False: "Does not fit", None: "Estimate"}[answer.fits]
+    tight = ", but it is tight" if answer.fits else ", though it is close"
+    return f"{verdict}{tight * answer.tight}: {_memory(answer, answer.setup)}"
+
+
+def estimate_sections(answer: EstimateAnswer) -> list[Section]:
+    setup, work = answer.setup, answer.work
+    made_of = sorted(answer.made_of.items(), key=lambda item: -item[1])
+    host = f"host: {format_size(answer.host_peak_bytes)} of tensors per node"
+    memory = [f"{phase_name(phase)}: {format_size(peak)}" for phase, peak in answer.phase_peak_bytes.items()]
+    memory.append(host + (f", limit {format_size(setup.host_memory_bytes)}" if setup.host_memory_bytes else ""))
+    parts = sorted(answer.predicted_seconds.items(), key=lambda item: -item[1])
+    speed = [
+        f"{answer.predicted_step_seconds:.3g} s per optimizer step, {answer.predicted_tokens_per_s:,.0f} tokens/s",
+        ", ".join(f"{part.replace('_', ' ')} {seconds / answer.step_seconds:.0%}" for part, seconds in parts[:4]),
+        f"per rank and step: {work.flops / 1e12:.3g} TFLOP, {format_size(work.bytes_moved + work.matmul_bytes)} moved, "
+        f"{work.collectives:,} collectives of {format_size(work.collective_bytes)}, "
+        f"{format_size(work.host_transfer_bytes)} to and from the host",
+    ]
+    base = "the stock ZeRO-3 config" if setup.base_is_stock else "your config"
+    job = [describe_setup(setup), f"{answer.trainable_parameters:,} trainable", f"{base}: {describe(answer.knobs)}"]
+    sections = [
+        Section("Job", job),
+        Section("The peak is made of", [f"{HOLDER_NAMES[holder]}: {format_size(size)}" for holder, size in made_of]),
+        Section("Peaks", memory),
+        Section(f"Predicted speed on {setup.card.name}", speed),
+        Section("To make it fit", answer.advice),
+        Section("Notes", _notes(answer.caveat, setup) + answer.notes),
+    ]
+    return [section for section in sections if section.lines]
+
+
+def plan_headline(answer: PlanAnswer) -> str:
+    if not answer.shortlist:
+        return "Nothing in this space should fit (predicted, not measured)"
+    found = {
+        "gpus": f"The fewest devices that should fit: {answer.gpus}",
+        "seq_len": f"The longest sequence that should fit: {answer.seq_len}",
+        None: "Configs that should fit",
+    }
+    return f"{found[answer.find]} (predicted, not measured)"
+
+
+def plan_sections(answer: PlanAnswer) -> list[Section]:
+    setup = answer.setup
+    sections = [Section("Job", [describe_setup(setup)])]
+    for place, entry in enumerate(answer.shortlist, 1):
+        title = f"{place}. Predicted {entry.predicted_tokens_per_s:,.0f} tokens/s" + ", a tight fit" * entry.tight
+        sections.append(Section(title, _entry(entry, setup)))
+    if answer.closest:
+        sections += [Section("The closest", _entry(answer.closest, setup)), Section("To make it fit", answer.advice)]
+    else:
+        sections.append(Section("Set outside the first config", answer.shortlist[0].outside_config))
+    caveat = next((entry.caveat for entry in answer.shortlist if entry.caveat), None)
+    return [*sections, Section("Notes", [*_notes(caveat, setup), *answer.notes, f"{answer.dry_runs} dry runs."])]
+
+
+def _entry(entry: Prediction, setup: Setup) -> list[str]:
+    return [f"{_memory(entry, setup)}; host {format_size(entry.host_peak_bytes)} per node", describe(entry.knobs)]
+
+
+def _memory(prediction: Prediction, setup: Setup) -> str:
+    text = f"peak {format_size(prediction.peak_bytes)} in {phase_name(prediction.peak_phase)}"
+    if prediction.allowance_bytes:
+        text += f", plus {format_size(prediction.allowance_bytes)} for context, NCCL and fragmentation"
+    return text + (f", limit {format_size(setup.memory_bytes)}" if setup.memory_bytes else "")
+
+
+def _notes(caveat: str | None, setup: Setup) -> list[str]:
+    profile = ["These figures are for CPU ranks. Give --gpu for a GPU's."] * setup.on_cpu
+    return [_NOT_MEASURED, *profile, *([f"Only a trial can tell: {caveat}."] if caveat else [])]

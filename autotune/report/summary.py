@@ -1,0 +1,164 @@
+"""The answer in words, for the terminal and the page alike."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from autotune.spec.knobs import describe, show_value
+from autotune.spec.outcome import Best, Closest, Effect, Outcome
+from autotune.spec.record import Record
+from autotune.spec.setup import Setup
+from autotune.spec.units import format_size
+
+CPU_WARNING = "Measured on CPU ranks. A CPU result does not carry over to a GPU: tune again on the GPUs you train on."
+_LEAST_MEMORY_EFFECT = 0.01  # of the winner's peak
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lines: list[str]
+
+
+def describe_setup(setup: Setup) -> str:
+    devices = (
+        f"{setup.gpus} CPU rank{'s' * (setup.gpus > 1)}" if setup.on_cpu else f"{setup.gpus} x {setup.hardware.name}"
+    )
+    return (
+        f"{setup.model_name} ({setup.facts.parameters:,} parameters) on {devices}, {setup.precision}, "
+        f"sequence length {setup.seq_len}, global batch {setup.global_batch}"
+    )
+
+
+def describe_record(record: Record) -> str:
+    if record.status not in ("ok", "slow"):
+        phase = f"in {phase_name(record.peak_phase)}: " if record.out_of_memory and record.peak_phase else ""
+        return f"{phase}{record.reason}"
+    if record.purpose == "check":
+        return f"loss from {record.losses[0]:.3f} to {record.losses[-1]:.3f}"
+    speed = f"{record.tokens_per_s:,.0f} tokens/s{' (extrapolated)' * record.extrapolated}"
+    return f"{speed}, peak {format_size(record.peak_bytes or 0)}"
+
+
+def phase_name(phase: str | None) -> str:
+    return str(phase).replace("_", "-")
+
+
+def headline(outcome: Outcome) -> str:
+    if outcome.best:
+        so_far = "" if outcome.status == "ok" else " so far"
+        speed = f"{outcome.best.tokens_per_s:,.0f} tokens/s{' (extrapolated)' * outcome.best.extrapolated}"
+        return f"Best config{so_far}: {speed}, {_against_baseline(outcome, outcome.best)}"
+    return "Nothing fits" if outcome.status == "nothing_fits" else "No config has trained yet"
+
+
+def sections(outcome: Outcome) -> list[Section]:
+    best, setup = outcome.best, outcome.setup
+    found = [Section("Job", [describe_setup(setup)] if setup else [])]
+    if best and setup:
+        found += [
+            Section("Memory", _memory(best, setup)),
+            Section("Changed", _changes(best, outcome.baseline) or ["nothing"]),
+            Section("Set outside the config", best.outside_config),
+            Section("Which knob matters", [_effect(effect, best) for effect in outcome.effects]),
+            Section("Speed against memory", _front(outcome)),
+            Section("Checks", _checks(outcome, best)),
+        ]
+    elif outcome.closest:
+        found += [
+            Section("The closest", _closest(outcome.closest)),
+            Section("What would fit (predicted)", outcome.advice),
+        ]
+    elif failed := [
+        record for record in outcome.trials if record.finished and (record.launched or record.status == "invalid")
+    ]:
+        last = failed[-1]
+        log = [f"log: {last.log}"] if last.log else []
+        found.append(Section("Last trial", [describe(last.knobs), f"{last.status}: {describe_record(last)}", *log]))
+    found += [
+        Section("Search", [_search(outcome)]),
+        Section("Notes", [CPU_WARNING] * bool(setup and setup.on_cpu) + outcome.notes),
+    ]
+    return [section for section in found if section.lines]
+
+
+def _against_baseline(outcome: Outcome, best: Best) -> str:
+    baseline = outcome.baseline
+    name = "the stock ZeRO-3 config" if outcome.setup and outcome.setup.base_is_stock else "your config"
+    if baseline and baseline.knobs == best.knobs:
+        return f"which is {name}: nothing clearly beat it"
+    if gain := outcome.speed_up:
+        return f"{gain.ratio:.2f}x the speed of {name} (95% interval {gain.low:.2f} to {gain.high:.2f})"
+    if baseline and baseline.status == "ok" and baseline.tokens_per_s and best.tokens_per_s:
+        return f"about {best.tokens_per_s / baseline.tokens_per_s:.2f}x the speed of {name} (not confirmed)"
+    if baseline and baseline.out_of_memory:
+        return f"where {name} runs out of memory"
+    return f"where {name} did not train properly ({baseline.status if baseline else 'not run'})"
+
+
+def _memory(best: Best, setup: Setup) -> list[str]:
+    peak = best.peak_bytes or 0
+    line = f"peak {format_size(peak)} in {phase_name(best.peak_phase)}"
+    if setup.memory_bytes and best.cap_bytes:
+        line += f", limit {format_size(setup.memory_bytes)}, headroom {format_size(best.cap_bytes - peak)}"
+    lines = [line]
+    if best.reserved_bytes is not None:
+        lines.append(f"reserved {format_size(best.reserved_bytes)}, {best.allocator_retries} allocator retries")
+    return [*lines, f"host {format_size(best.host_peak_bytes or 0)}"]
+
+
+def _changes(best: Best, baseline: Record | None) -> list[str]:
+    before = baseline.knobs if baseline else {}
+    return [
+        f"{name}: {show_value(before[name]) + ' -> ' if name in before else ''}{show_value(value)}"
+        for name, value in best.knobs.items()
+        if before.get(name) != value
+    ]
+
+
+def _effect(effect: Effect, best: Best) -> str:
+    speed = f"{effect.speed_ratio:.2f}x the speed" if effect.is_clear else "no clear effect on speed"
+    memory = f"{format_size(abs(effect.extra_bytes))} {'more' if effect.extra_bytes > 0 else 'less'} memory"
+    if abs(effect.extra_bytes) < _LEAST_MEMORY_EFFECT * (best.peak_bytes or 0):
+        memory = "the same memory"
+    against = show_value(effect.against) + ", which does not fit" * (not effect.other_fits)
+    return f"{effect.knob}={show_value(effect.value)} against {against}: {speed}, {memory} ({effect.basis})"
+
+
+def _front(outcome: Outcome) -> list[str]:
+    records = {record.number: record for record in outcome.trials}
+    return [f"trial {number}: {describe_record(records[number])}" for number in outcome.front]
+
+
+def _checks(outcome: Outcome, best: Best) -> list[str]:
+    runs = [
+        run
+        for run in outcome.confirmation
+        if run.purpose == "confirm" and run.status == "ok" and run.knobs == best.knobs
+    ]
+    saved = ", and gathered its weights for saving" * any(
+        "save" in run.phase_peak_bytes
+        and best.ds_config["zero_optimization"].get("stage3_gather_16bit_weights_on_model_save")
+        for run in runs
+        if run.knobs["zero_stage"] == 3
+    )
+    confirmed = f"confirmed: it ran again at the real accumulation count{saved}" if best.confirmed else "not confirmed"
+    wrong = [
+        f"trial {record.number} cannot win: {record.reason}" for record in outcome.trials if record.status == "wrong"
+    ]
+    return [confirmed, f"same model: {best.same_model}", *wrong]
+
+
+def _closest(closest: Closest) -> list[str]:
+    needs = f"trial {closest.number} needs about {format_size(closest.needed_bytes)} of {closest.where} memory"
+    if not closest.missed_by_bytes:
+        return [f"{needs}, which should have fitted: fragmentation took the rest", describe(closest.knobs)]
+    return [f"{needs}, and misses by {format_size(closest.missed_by_bytes)}", describe(closest.knobs)]
+
+
+def _search(outcome: Outcome) -> str:
+    launched = Counter(record.status for record in outcome.trials if record.launched)
+    counts = f"{launched.total()} trials ({', '.join(f'{count} {status}' for status, count in launched.items())})"
+    if ruled_out := len(outcome.trials) - launched.total():
+        counts += f", and {ruled_out} candidates ruled out without one"
+    ending = outcome.reason if outcome.reason[:1].isupper() else f"It ended because {outcome.reason}."
+    return f"{counts}. {ending}" if launched else ending

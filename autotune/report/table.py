@@ -1,0 +1,28 @@
+"""The trials as a table."""
+
+import pandas as pd
+
+from autotune.spec.knobs import KNOBS
+from autotune.spec.record import Record
+
+_FIRST = ("number", "status", "launched", "tokens_per_s", "tokens_per_s_spread", "peak_bytes", "peak_phase")
+_LAST = ("reserved_bytes", "allocator_retries", "host_peak_bytes", "seconds", "reason", "log")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def trial_table(records: list[Record]) -> pd.DataFrame:
+    knobs = [name for name in KNOBS if any(name in record.knobs for record in records)]
+    rows = [record.model_dump(include={*_FIRST, *_LAST}) | record.knobs for record in records]
+    table = pd.DataFrame(rows, columns=[*_FIRST, *knobs, *_LAST])
+    # A missing value would turn whole numbers into floats.
+    counts = {column for row in rows for column, value in row.items() if type(value) is int} - {"checkpointing"}
+    return table.astype(dict.fromkeys(counts, "Int64"))
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+    return table.assign(reason=table["reason"].map(as_text)).to_csv(index=False)
