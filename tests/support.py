@@ -1,0 +1,134 @@
+"""Small jobs, and ways to run and watch the product as a user does."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+
+import psutil
+import yaml
+
+from autotune.spec.facts import Hardware, ModelFacts
+from autotune.spec.inputs import Inputs
+from autotune.spec.job import read_job
+
+TINY = {
+    "model_type": "llama",
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "vocab_size": 512,
+}
+TINY_T5 = {
+    "model_type": "t5",
+    "d_model": 64,
+    "d_ff": 128,
+    "d_kv": 16,
+    "num_layers": 2,
+    "num_decoder_layers": 2,
+    "num_heads": 4,
+    "vocab_size": 512,
+    "tie_word_embeddings": False,
+}
+TINY_MOE = TINY | {"model_type": "mixtral", "num_hidden_layers": 2, "num_key_value_heads": 2, "num_local_experts": 4}
+TINY_JOB = {"model": TINY, "seq_len": 32, "global_batch": 4, "gpus": 2, "precision": "fp32"}
+TINY_FACTS = ModelFacts(
+    parameters=229_952,
+    trainable_parameters=229_952,
+    parameter_sizes=[64, 4096, 8192, 32768],
+    layers=4,
+    layer_parameters=41_088,
+    hidden_size=64,
+    max_positions=2048,
+    positions_are_learned=False,
+    attentions=["sdpa", "eager", "flash_attention_2"],
+    can_checkpoint=True,
+    can_offload_activations=True,
+    expert_blocks=[],
+)
+CPU = Hardware(
+    device="cpu",
+    name="CPU",
+    precisions=["bf16", "fp32"],
+    free_bytes=8 << 30,
+    host_free_bytes=8 << 30,
+    can_build_device_ops=True,
+    can_build_host_ops=True,
+    has_async_io=False,
+    has_flash_attention=False,
+)
+GPU = CPU.model_copy(
+    update={"device": "cuda", "name": "Test GPU", "precisions": ["bf16", "fp16", "fp32"], "has_flash_attention": True}
+)
+
+
+def make_space(hardware=CPU, facts=TINY_FACTS, **options):
+    inputs = Inputs.read(read_job(None, TINY_JOB | options))
+    return inputs.space(inputs.setup(facts, hardware, inputs.job.gpus))
+
+
+def write_job(folder, **options):
+    path = folder / "job.yaml"
+    path.write_text(yaml.safe_dump(TINY_JOB | options))
+    return path
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def ranks_among(processes):
+    """By rank. A forked rank is known by its log, because its command line is its server's."""
+    ranks = {}
+    for process in processes:
+        with contextlib.suppress(psutil.Error, OSError):
+            log = os.readlink(f"/proc/{process.pid}/fd/1").rpartition("/")[2]  # noqa: PTH115
+            if log.startswith("rank") and log.endswith(".log"):
+                ranks.setdefault(int(log[4:-4]), process)
+    return ranks
+
+
+class Command:
+    """`python -m autotune ...` in the background. A mark in the environment finds every process that it starts."""
+
+    def __init__(self, *arguments, cwd, environment=None, program=("-m", "autotune")):
+        self._mark = uuid.uuid4().hex
+        self._out, self._err = cwd / f"{self._mark}.out", cwd / f"{self._mark}.err"
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                [sys.executable, *program, *map(str, arguments)],
+                cwd=cwd,
+                env=os.environ | {"TEST_MARK": self._mark, "SPT_NOENV": "1"} | (environment or {}),
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+
+    def finish(self):
+        self.status = self.process.wait(600)
+        self.stdout, self.stderr = self._out.read_text(), self._err.read_text()
+        return self
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("TEST_MARK") == self._mark:
+                    found.append(process)
+        return found
+
+
+def autotune(*arguments, cwd, **options):
+    return Command(*arguments, cwd=cwd, **options).finish()

@@ -1,0 +1,85 @@
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import autotune, write_job
+
+from autotune import BadInput
+from autotune.launch.placement import Layout, plan_layout
+from autotune.launch.private_ray import private_environment
+
+CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+
+node = {"num_cpus": 2, "object_store_memory": 80 << 20}
+cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+cluster.add_node(**node)
+cluster.wait_for_nodes()
+print(cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two real Ray nodes with two CPUs each: the address, and what a client needs in its environment."""
+    home = Path(tempfile.mkdtemp(prefix="at-", dir="/tmp"))
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
+    environment = private_environment(os.environ, home) | settings | {"RAY_TMPDIR": str(home)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **pipes) as process:
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(home / ".ray/auth_token")}
+        yield process.stdout.readline().strip(), settings | token
+    shutil.rmtree(home, ignore_errors=True)
+
+
+def run_on(cluster, folder, **options):
+    address, environment = cluster
+    job = write_job(folder, space="quick", ray_address=address, out="run", **options)
+    return autotune("run", job, "--json", cwd=folder, environment=environment)
+
+
+def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
+    done = run_on(cluster, tmp_path, trials=4)
+    assert done.status == 0, done.stderr
+    trials = [trial for trial in done.json["trials"] if trial["launched"]]
+    overlapping = [
+        (a, b)
+        for a, b in itertools.combinations(trials, 2)
+        if a["started_at"] < b["started_at"] + b["seconds"] and b["started_at"] < a["started_at"] + a["seconds"]
+    ]
+    assert overlapping
+    assert all(set(a["devices"]).isdisjoint(b["devices"]) for a, b in overlapping)
+
+
+def test_one_trial_spans_two_nodes(cluster, tmp_path):
+    done = run_on(cluster, tmp_path, gpus=4, trials=1)
+    assert done.status == 0, done.stderr
+    assert len({device.split("/")[1] for device in done.json["best"]["devices"]}) == 2
+    assert len(list(tmp_path.glob("run/trials/0000/rank*.log"))) == 4
+
+
+def test_asking_for_more_than_the_cluster_has(cluster, tmp_path):
+    done = run_on(cluster, tmp_path, gpus=8, global_batch=8)
+    assert (done.status, "the cluster has 4 CPUs" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "layout"),
+    [(None, Layout("cuda", 16, 8, 12, 1)), (2, Layout("cuda", 2, 2, 12, 8)), (12, Layout("cuda", 12, 6, 12, 1))],
+)
+def test_layouts_on_gpu_nodes(gpus, layout):
+    nodes = [{"CPU": 4}, {"CPU": 96, "GPU": 8}, {"CPU": 96, "GPU": 8}]
+    assert plan_layout(nodes, gpus, 1, is_private=False) == layout
+
+
+def test_more_gpus_than_this_machine_has():
+    with pytest.raises(BadInput, match=r"this machine has 2 GPUs.*nearest is 2"):
+        plan_layout([{"CPU": 8, "GPU": 2}], 4, 1, is_private=True)

@@ -1,0 +1,96 @@
+"""The CUDA path: its arithmetic against a stand-in for the hardware, and the real thing where there is a GPU."""
+
+import inspect
+
+import pytest
+import torch
+
+from autotune.spec.units import GIB
+from autotune.training import cuda
+
+WIDE = {"seq_len": 1024, "precision": None}
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """An 80 GiB card, of which another process holds 10, our context 1 and our allocator 2."""
+    state = {"free": 67 * GIB}
+    monkeypatch.setattr(cuda, "_free_before_use", lambda index: 70 * GIB)
+    monkeypatch.setattr(cuda.CudaDevice, "highest", lambda self, values: values)
+
+    def replace(name, stand_in):
+        signature = inspect.signature(getattr(torch.cuda, name))  # so that a call which torch would refuse fails
+        monkeypatch.setattr(torch.cuda, name, lambda *a, **k: stand_in(*signature.bind(*a, **k).args))
+
+    replace("set_device", lambda index: None)
+    replace("mem_get_info", lambda index: (state["free"], 80 * GIB))
+    replace("memory_reserved", lambda index: 2 * GIB)
+    replace("set_per_process_memory_fraction", lambda fraction, index: state.update(fraction=fraction))
+    return state
+
+
+def test_the_cap_is_the_limit_less_our_memory_outside_the_allocator(card):
+    device = cuda.CudaDevice(40 * GIB, 0)
+    device.start()
+    assert card["fraction"] == 39 / 80
+    card["free"] -= GIB  # kernels are loaded
+    device.end_warm_up()
+    assert card["fraction"] == 38 / 80
+
+
+def test_a_busy_card_is_noticed_before_the_trial(card):
+    with pytest.raises(cuda.DeviceBusy, match=r"70\.00 GiB free"):
+        cuda.CudaDevice(75 * GIB, 0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("stage", range(4))
+def test_a_trial_on_gpus(gpu_bench, stage):
+    record = gpu_bench.run({"zero_stage": stage}, **WIDE)
+    assert record.status == "ok", record.reason
+    assert 0 < record.peak_bytes <= record.reserved_bytes <= record.cap_bytes
+    assert record.allocator_retries == 0
+    assert len(set(record.devices)) == gpu_bench.gpus
+
+
+@pytest.mark.gpu
+def test_the_limit_holds_on_gpus(gpu_bench):
+    trial = gpu_bench.trial({"zero_stage": 2, "reduce_bucket_size": 500_000_000}, **WIDE)
+    gpu_bench.start(trial)
+    fitting = gpu_bench.finish()
+    outside = trial.memory_bytes - fitting.cap_bytes
+    gpu_bench.start(trial.model_copy(update={"memory_bytes": outside + fitting.peak_bytes // 2}))
+    assert gpu_bench.finish().status == "oom"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "knobs",
+    [
+        {"offload_optimizer": "cpu", "offload_param": "cpu", "optimizer": "adamw_cpu"},
+        {"zero_stage": 1, "compile": True, "optimizer": "adamw_fused"},
+        {"attention": "flash_attention_2"},
+    ],
+    ids=["offload", "compile", "flash"],
+)
+def test_knobs_on_gpus(gpu_bench, knobs):
+    if "attention" in knobs and not gpu_bench.hardware.has_flash_attention:
+        pytest.skip("needs flash-attn")
+    record = gpu_bench.run(knobs, **WIDE)
+    assert record.status == "ok", record.reason
+    assert {name: record.live[name] for name in knobs} == knobs
+
+
+@pytest.mark.gpu
+def test_offloaded_activations_on_gpus(gpu_bench):
+    knobs = {"zero_stage": 1, "checkpointing": True}
+    kept, offloaded = (gpu_bench.run(knobs | {"offload_activations": flag}, **WIDE) for flag in (False, True))
+    assert offloaded.live["offload_activations"]
+    assert offloaded.phase_peak_bytes["forward"] < kept.phase_peak_bytes["forward"]
+
+
+@pytest.mark.gpu
+def test_fp16_on_gpus(gpu_bench):
+    record = gpu_bench.run(precision="fp16")
+    assert record.status == "ok", record.reason
+    assert len(record.update_seconds) == 3

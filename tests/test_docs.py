@@ -1,0 +1,32 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import autotune
+from autotune.spec.job import Job, read_job
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+
+
+def test_the_knob_table_is_current():
+    table = runpy.run_path(ROOT / "scripts/knob_table.py")["table"]()
+    assert table in (ROOT / "docs/knobs.md").read_text(), "run scripts/knob_table.py"
+
+
+def test_the_public_surface_is_documented():
+    assert [key for key in Job.model_fields if f"`{key}`" not in (ROOT / "docs/jobs.md").read_text()] == []
+    assert [name for name in autotune.__all__ if name not in (ROOT / "docs/python.md").read_text()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("trials/*.yaml")), ids=lambda path: path.name)
+def test_the_shipped_jobs_are_valid(path):
+    assert read_job(path, {}).model

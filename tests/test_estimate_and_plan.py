@@ -1,0 +1,119 @@
+import json
+import signal
+
+import pytest
+from support import GPU, TINY, Command, autotune, wait_until
+
+import autotune as api
+from autotune.spec.cards import card_of, parse_card
+from autotune.spec.units import GIB
+
+WIDE = {"model_type": "llama", "num_hidden_layers": 2}
+SPACE = {"knobs": {"zero_stage": [1, 3], "micro_batch": "auto", "checkpointing": [False, True]}}
+CARD = {"name": "Mine", "memory": "12GiB", "tflops": 100, "memory_gb_per_s": 500}
+
+
+def test_estimate_says_what_dominates_and_exits_0(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(WIDE | {"num_hidden_layers": 8}))
+    done = autotune("estimate", "--model", tmp_path, "--gpu", "a10", "--gpus", 8, "--seq-len", 32768, cwd=tmp_path)
+    assert done.status == 0, done.stderr
+    for words in ("Does not fit", "Most of the peak is activations", "checkpointing=true", "Predicted speed on A10"):
+        assert words in done.stdout
+    assert "Nothing was measured" in done.stdout
+
+
+def test_estimate_without_a_limit(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TINY))
+    answer = autotune("estimate", "--model", tmp_path, "--set", "micro_batch=3", "--json", cwd=tmp_path).json
+    assert (answer["fits"], answer["parameters"], answer["trainable_parameters"]) == (None, 229_952, 229_952)
+    assert answer["peak_bytes"] == answer["host_peak_bytes"] > 0
+    assert (answer["setup"]["global_batch"], answer["knobs"]["checkpointing"]) == (3, False)
+
+
+def test_a_fit_allows_for_what_is_outside_the_tensors():
+    answer = api.estimate(
+        model=WIDE, gpu=CARD, gpus=2, seq_len=1024, base={"bf16": {"enabled": True}}, set={"zero_stage": 2}
+    )
+    assert answer.knobs["reduce_bucket_size"] == 500_000_000  # DeepSpeed's default
+    assert answer.allowance_bytes == pytest.approx(2.1 * GIB + 0.05 * answer.peak_bytes)
+    assert answer.fits == (answer.peak_bytes + answer.allowance_bytes <= 12 * GIB)
+    assert answer.tight == (0.9 < (answer.peak_bytes + answer.allowance_bytes) / (12 * GIB) <= 1.05)
+
+
+def test_plan_ranks_what_should_fit(tmp_path):
+    plan = api.plan(model=WIDE, gpu=CARD, gpus=4, seq_len=2048, global_batch=32, space=SPACE, out=tmp_path)
+    speeds = [entry.predicted_tokens_per_s for entry in plan.shortlist]
+    assert len(speeds) == 5
+    assert speeds == sorted(speeds, reverse=True)
+    assert all(entry.fits and entry.ds_config["train_batch_size"] == 32 for entry in plan.shortlist)
+    assert json.loads((tmp_path / "planned_ds_config.json").read_text()) == plan.shortlist[0].ds_config
+    assert json.loads((tmp_path / "plan.json").read_text())["measured"] is False
+
+
+def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(tmp_path):
+    job = {"model": WIDE, "gpu": CARD | {"memory": "7GiB"}, "seq_len": 512, "global_batch": 16, "space": SPACE}
+    fewest = api.plan(**job, find="gpus", trials=1)
+    assert fewest.gpus > 1
+    assert fewest.shortlist
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
+    fewer = autotune("plan", "job.yaml", "--gpus", fewest.gpus // 2, cwd=tmp_path)
+    assert fewer.status == 3
+    for words in (f"{fewest.gpus} devices should fit", "not measured", "--space low_memory"):
+        assert words in fewer.stdout
+
+
+def test_plan_finds_the_longest_sequence():
+    plan = api.plan(model=WIDE, gpu=CARD, gpus=4, global_batch=4, space=SPACE, find="seq_len", trials=1)
+    best = plan.shortlist[0]
+    assert 0.85 * 12 * GIB < best.peak_bytes + best.allowance_bytes <= 12 * GIB
+    assert plan.seq_len > 4096
+
+
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        ("a100-80gb", "A100-80GB"),
+        ("A100 40GB", "A100-40GB"),
+        ("H100", "H100-80GB"),
+        ("A6000", "RTX-A6000"),
+        ("rtx4090", "RTX-4090"),
+    ],
+)
+def test_card_names(given, name):
+    assert parse_card(given).name == name
+
+
+@pytest.mark.parametrize(
+    ("given", "complaint"),
+    [
+        ("A100", "A100-80GB or A100-40GB"),
+        ("H300", "Did you mean 'H200'"),
+        (CARD | {"memory": 12}, "12GiB"),
+        (CARD | {"tflop": 1}, "'tflops'"),
+    ],
+)
+def test_bad_cards(given, complaint):
+    with pytest.raises(api.BadInput, match=complaint):
+        parse_card(given)
+
+
+@pytest.mark.parametrize(
+    ("present", "name"),
+    [
+        ("NVIDIA A100-SXM4-40GB", "A100-40GB"),
+        ("NVIDIA H100 80GB HBM3", "H100-80GB"),
+        ("NVIDIA H100 PCIe", "H100-PCIe"),
+        ("NVIDIA A10", "A10"),
+    ],
+)
+def test_a_gpu_that_is_present_is_recognised(present, name):
+    assert card_of(GPU.model_copy(update={"name": present})).name == name
+
+
+def test_ctrl_c_ends_a_plan(tmp_path):
+    (tmp_path / "job.yaml").write_text(json.dumps({"model": WIDE, "gpu": "H100", "gpus": 8, "trials": 10_000}))
+    command = Command("plan", "job.yaml", cwd=tmp_path)
+    wait_until(lambda: len(command.processes()) >= 4)  # with two dry runs under way
+    command.process.send_signal(signal.SIGINT)
+    assert (command.finish().status, command.processes()) == (130, [])
+    assert "Traceback" not in command.stderr

@@ -1,0 +1,82 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autotune import BadInput
+from autotune.spec.files import read_json, read_yaml
+from autotune.spec.job import read_job
+from autotune.spec.units import format_size, parse_duration, parse_size
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("40GiB", 40 << 30), ("500MB", 500_000_000), ("1.5 gib", 3 << 29), ("1e9B", 10**9)]
+)
+def test_sizes(text, size):
+    assert parse_size(text) == size
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("30m", 1800), ("1h30m", 5400), ("0.5 hours", 1800)])
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@given(st.integers(1, 1 << 45))
+def test_a_shown_size_can_be_typed_back(size):
+    assert parse_size(format_size(size)) == pytest.approx(size, rel=0.006)
+
+
+@given(st.sampled_from(["memory", "time", "gpus", "set", "precision", "model"]), st.text(max_size=12))
+def test_any_text_is_read_or_refused_by_its_key(key, text):
+    try:
+        assert getattr(read_job(None, {key: text}), key)
+    except BadInput as error:
+        assert str(error).startswith(f"{key}: ")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_job_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    text = "# café\nseq_len: '512'\nglobal_batch: 064\nset:\n\treduce_bucket_size: 5e8\n\toffload_param: off\n"
+    (tmp_path / "job.yaml").write_bytes(text.replace("\n", newline).encode(encoding))
+    job = read_job(tmp_path / "job.yaml", {})
+    assert (job.seq_len, job.global_batch) == (512, 64)
+    assert job.set == {"reduce_bucket_size": 500_000_000, "offload_param": "none"}
+
+
+def test_options_win_over_the_file_and_paths_are_found_beside_it(tmp_path):
+    (tmp_path / "ds.json").write_text("{}")
+    (tmp_path / "job.yaml").write_text("seq_len: 8\nbase: ds.json\nset: {zero_stage: 1, compile: true}")
+    job = read_job(tmp_path / "job.yaml", {"seq_len": "16", "set": ["zero_stage=2"]})
+    assert (job.seq_len, job.set, job.base) == (16, {"zero_stage": 2, "compile": True}, str(tmp_path / "ds.json"))
+
+
+def test_a_config_may_have_comments_and_trailing_commas(tmp_path):
+    (tmp_path / "ds.json").write_text('// mine\n{"a": 1, # why\n "b": [1, 2,],}')
+    assert read_json(tmp_path / "ds.json") == {"a": 1, "b": [1, 2]}
+
+
+BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(14))
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "complaint"),
+    [
+        (read_yaml, "a: 1\nb: [\n", "line 3"),
+        (read_yaml, "a: 1\na: 2\n", "line 2.*'a' is given twice"),
+        (read_yaml, "", "is empty"),
+        (read_yaml, BOMB, "aliases"),
+        (read_yaml, "a: &a [*a]", "nested"),
+        (read_json, "zero_stage: 3\n", "must be a JSON object"),
+        (read_json, '{"a": 1, "a": 2}', "'a' is given twice"),
+        (read_json, '{"a": 1,\n "b" 2}', "line 2"),
+        (read_json, '{"a":' * 5000, "nested"),
+        (read_json, json.dumps({"a": "x" * (5 << 20)}), "larger than"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_broken_file_is_refused_by_name(tmp_path, read, text, complaint):
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(BadInput, match=f"file.*{complaint}"):
+        read(tmp_path / "file")

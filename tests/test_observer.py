@@ -1,0 +1,70 @@
+import pytest
+import torch
+
+from autotune.spec.trial import Schedule
+from autotune.training.device import Device
+from autotune.training.meter import Meter
+from autotune.training.observer import Observer
+
+
+class LoneDevice(Device):
+    def take_peak(self):
+        return 0
+
+    def highest(self, values):
+        return values
+
+
+class Fp16Engine:
+    """Skips updates as DeepSpeed does while it looks for a loss scale. These CPUs have no fp16."""
+
+    def __init__(self, skipped):
+        self.skipped, self.updates = skipped, 0
+
+    def forward(self):
+        return torch.tensor(float(self.updates))
+
+    def backward(self, loss):
+        pass
+
+    def step(self):
+        self.updates += 1
+
+    def is_gradient_accumulation_boundary(self):
+        return True
+
+    def was_step_applied(self):
+        return self.updates not in self.skipped
+
+
+def observe(engine):
+    observer = Observer(LoneDevice(), Schedule(most_timed=3), lambda phase: None)
+    observer.attach(engine)
+    while not observer.done:
+        engine.backward(engine.forward())
+        engine.step()
+    return observer.report()
+
+
+def test_only_applied_updates_count():
+    report = observe(Fp16Engine(skipped={1, 2, 6}))
+    assert report["losses"] == [2, 3, 4, 6, 7]
+    assert len(report["update_seconds"]) == 3
+
+
+def test_a_trial_that_never_applies_an_update_fails():
+    with pytest.raises(RuntimeError, match="skipped"):
+        observe(Fp16Engine(skipped=range(1000)))
+
+
+def test_the_meter_counts_storages_not_views():
+    with Meter(limit=1000) as meter:
+        kept = torch.zeros(100)
+        view = kept[:10]
+        for _ in range(5):
+            torch.zeros(100)
+        assert meter.take_peak() == 800
+        del kept
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.zeros(151)
+    assert view.numel() == 10
