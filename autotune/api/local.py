@@ -21,7 +21,7 @@ def probe(workers: Workers, inputs: Inputs, check: Callable[[], None]) -> ModelF
     facts = ModelFacts(**workers.start("autotune.training.probe:probe_model", inputs.model).answer(check))
     base, _ = filled(inputs.base, facts.hidden_size, "fp32")
     try:
-        workers.start("autotune.training.probe:check_base", base).answer(check)
+        workers.start("autotune.training.base_check:check_base", base).answer(check)
     except BadInput as error:
-        raise BadInput(f"{inputs.base_name}: {error}") from None
+        raise inputs.base_file.blamed(error) from None
     return facts

@@ -76,7 +76,7 @@ class Estimator:
 
 def _nearest_without_data(candidate: Candidate) -> tuple[Candidate, str | None]:
     knobs, caveat = dict(candidate), None
-    if knobs["attention"] == "flash_attention_2":
+    if knobs.get("attention") == "flash_attention_2":
         knobs["attention"] = "sdpa"  # which calls the same kernel, and needs no package
     if knobs["compile"]:
         knobs["compile"], caveat = False, "compiled code cannot be dry-run, so these are the figures without compile"

@@ -45,7 +45,7 @@ def _remedies(knobs: Candidate, setup: Setup) -> dict[str, dict[str, object]]:
         },
         "activations": {
             "checkpointing=true": knobs["checkpointing"] is not True,
-            "attention=sdpa": knobs["attention"] == "eager" and "sdpa" in setup.facts.attentions,
+            "attention=sdpa": knobs.get("attention") == "eager" and "sdpa" in setup.facts.attentions,
             "offload_activations=true": has_host and knobs.get("offload_activations") is False,
             **batch,
         },

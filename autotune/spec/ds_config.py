@@ -33,10 +33,11 @@ def knobs_of_base(setup: Setup) -> Candidate:
         if value is not None:
             values[knob.name] = in_elements(value, setup)
     values.setdefault("overlap_comm", values["zero_stage"] == 3)
-    values["attention"] = setup.facts.attentions[0]
+    if setup.facts.attentions:
+        values["attention"] = setup.facts.attentions[0]
     if optimizer_is_a_knob(setup.base):
         values["optimizer"] = _optimizer_of(setup.base)
-    return values
+    return {name: value for name, value in values.items() if name not in setup.absent_knobs}
 
 
 def _optimizer_of(base: Config) -> str:
@@ -108,7 +109,8 @@ def _choose_optimizer(config: Config, candidate: Candidate) -> None:
 def ops_needed(config: Config, candidate: Candidate) -> list[str]:
     """The builders of the DeepSpeed ops that this candidate loads."""
     ops = ["AsyncIOBuilder"] if any(candidate.get(name) == "nvme" for name in OFFLOADS) else []
-    if candidate.get("optimizer") in TORCH_OPTIMIZERS:
+    is_the_scripts_own = "optimizer" not in candidate and not config.get("optimizer")
+    if is_the_scripts_own or candidate.get("optimizer") in TORCH_OPTIMIZERS:
         return ops
     algorithm = str(get_key(config, "optimizer.type", "adam")).lower().removesuffix("w")
     builder = _BUILDERS.get((algorithm, offloads_optimizer(candidate)))

@@ -21,6 +21,8 @@ class ModelFacts(Data):
     can_checkpoint: bool
     can_offload_activations: bool
     expert_blocks: list[str]  # class names
+    attention_heads: int | None = None
+    key_value_heads: int | None = None
 
 
 class Hardware(Data):

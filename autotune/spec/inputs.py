@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from autotune.spec import base_config
+from autotune.spec.base_file import BaseFile, read_base
 from autotune.spec.cards import card_of
 from autotune.spec.data import Config, get_key
 from autotune.spec.ds_config import OFFLOADS
 from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware, ModelFacts, Precision
-from autotune.spec.files import read_json
 from autotune.spec.job import Job
 from autotune.spec.model_config import read_model_config
 from autotune.spec.rules import why_not_micro_batch
@@ -21,6 +21,7 @@ from autotune.spec.setup import Setup
 from autotune.spec.space import Space
 from autotune.spec.space_file import Listing, read_space
 from autotune.spec.units import format_size
+from autotune.spec.workload import Lora
 
 DEFAULT_SEQ_LEN = 1024
 DEFAULT_DEVICE_BATCH = 8
@@ -36,24 +37,25 @@ class Inputs:
     model: Config
     base: Config
     listing: Listing
+    base_file: BaseFile
 
     @classmethod
     def read(cls, job: Job, check_batch: bool = True) -> "Inputs":
         """Checks everything that can be checked without loading torch."""
         if job.model is None:
             raise BadInput("model: is missing. Give --model with a Hub id, or a folder with a config.json.")
-        base, listing = _read_base(job.base), read_space(job.space)
+        base, listing = read_base(job.base), read_space(job.space)
         if job.gpus and check_batch:
-            _global_batch(job, base, job.gpus)
-        return cls(job, read_model_config(job.model), base, listing)
+            _global_batch(job, base.config, job.gpus)
+        return cls(job, read_model_config(job.model), base.config, listing, base)
 
     @property
     def model_name(self) -> str:
         return self.job.model if isinstance(self.job.model, str) else str(self.model["model_type"])
 
     @property
-    def base_name(self) -> str:
-        return self.job.base if isinstance(self.job.base, str) else "base"
+    def lora(self) -> Lora | None:
+        return Lora(rank=self.job.lora_rank, targets=self.job.lora_targets) if self.job.lora_rank else None
 
     @property
     def fixed_global_batch(self) -> int | None:
@@ -81,7 +83,7 @@ class Inputs:
         return Space(setup, self.listing, self.job.baseline, self.job.set)
 
     def setup(self, facts: ModelFacts, hardware: Hardware, gpus: int, per_node: int | None = None) -> Setup:
-        job, notes = self.job, list[str]()
+        job, notes = self.job, list(self.base_file.warnings)
         precision = self._precision(hardware)
         base, assumed = base_config.filled(self.base, facts.hidden_size, precision)
         if assumed:
@@ -110,6 +112,11 @@ class Inputs:
             nvme_path=job.nvme_path or _nvme_path(base),
             seed=job.seed,
             notes=notes,
+            assumed_keys=list(assumed),
+            optimizers=job.optimizers,
+            lora=self.lora,
+            generate=job.generate,
+            absent_knobs=[] if facts.attentions else ["attention"],
         )
 
     def _precision(self, hardware: Hardware) -> Precision:
@@ -152,16 +159,6 @@ def _usable(free_bytes: int | None) -> int | None:
 
 def _nvme_path(base: Config) -> str | None:
     return next(filter(None, (get_key(base, f"zero_optimization.{name}.nvme_path") for name in OFFLOADS)), None)
-
-
-def _read_base(base: str | Config | None) -> Config:
-    if base is None:
-        return base_config.stock_config()
-    content = base if isinstance(base, dict) else read_json(Path(base))
-    try:
-        return base_config.normalized(content)
-    except BadInput as error:
-        raise BadInput(f"{'base' if isinstance(base, dict) else base}: {error}") from None
 
 
 def _base_micro_batch(base: Config, global_batch: int, gpus: int) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ValidationError
 
 from autotune.spec.cards import Card, parse_card
 from autotune.spec.data import Candidate, Config, Data
@@ -13,6 +13,7 @@ from autotune.spec.errors import BadInput, suggest
 from autotune.spec.facts import Precision
 from autotune.spec.files import read_yaml
 from autotune.spec.knobs import parse_value
+from autotune.spec.optimizers import parse_optimizers
 from autotune.spec.units import parse_count, parse_duration, parse_size
 
 _PRECISIONS = {"bf16": "bf16", "fp16": "fp16", "fp32": "fp32", "bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
@@ -47,6 +48,12 @@ def _knob_values(given: object) -> Candidate:
     return values
 
 
+def _names(given: object) -> list[str]:
+    """From a list, or from text with commas."""
+    items = given if isinstance(given, list | tuple) else [given]
+    return [name for item in items for name in _text(item).replace(",", " ").split()]
+
+
 def _counted_from(least: int) -> Callable[[object], int]:
     return lambda value: parse_count(value, least)
 
@@ -56,6 +63,7 @@ Size = Annotated[int, BeforeValidator(parse_size)]
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
 Text = Annotated[str, BeforeValidator(_text)]
 TextOrContent = Annotated[str | Config, BeforeValidator(_text_or_content)]
+Names = Annotated[list[str], BeforeValidator(_names)]
 KnobValues = Annotated[Candidate, BeforeValidator(_knob_values)]
 
 
@@ -72,6 +80,10 @@ class Job(Data):
     baseline: KnobValues = {}
     space: TextOrContent = "default"
     set: KnobValues = {}
+    lora_rank: Count | None = None
+    lora_targets: Names = []
+    optimizers: Annotated[Names, AfterValidator(parse_optimizers)] = []
+    generate: Count | None = None
     nvme_path: Text | None = None
     trials: Count | None = None
     time: Seconds | None = None

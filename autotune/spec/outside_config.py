@@ -13,7 +13,9 @@ _CLIENT_OPTIMIZERS = {
 
 
 def outside_config(knobs: Candidate, ds_config: Config, environment: dict[str, str]) -> list[str]:
-    steps = [f'attention: load the model with attn_implementation="{knobs["attention"]}", and set use_cache=False']
+    steps = []
+    if attention := knobs.get("attention"):
+        steps.append(f'attention: load the model with attn_implementation="{attention}", and set use_cache=False')
     if knobs["zero_stage"] == 3:
         steps.append("start-up: hold an HfDeepSpeedConfig(config) while the model loads (the Trainer does)")
     if every := knobs["checkpointing"]:
@@ -24,7 +26,7 @@ def outside_config(knobs: Candidate, ds_config: Config, environment: dict[str, s
     else:
         steps.append("checkpointing: off")
     steps.append("compile: engine.compile()" if knobs["compile"] else "compile: off")
-    if not ds_config.get("optimizer"):
+    if "optimizer" in knobs and not ds_config.get("optimizer"):
         steps.append(f"optimizer: pass {_CLIENT_OPTIMIZERS[str(knobs['optimizer'])]} to deepspeed.initialize")
     if environment:
         variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in environment.items())

@@ -18,6 +18,8 @@ def why_not_micro_batch(micro_batch: int, global_batch: int, gpus: int) -> str |
 def why_not_value(name: str, value: Value, setup: Setup) -> str | None:
     """Why no candidate of this job can have the value, or None."""
     facts, hardware = setup.facts, setup.hardware
+    if name in setup.absent_knobs:
+        return "this workload has no such setting that can be changed from outside. Leave this knob out"
     if name == "micro_batch":
         return why_not_micro_batch(int(value), setup.global_batch, setup.gpus)
     if name in OFFLOADS and value == "nvme":

@@ -3,6 +3,7 @@
 from autotune.spec.cards import Card
 from autotune.spec.data import Config, Data
 from autotune.spec.facts import Hardware, ModelFacts, Precision
+from autotune.spec.workload import Lora
 
 
 class Setup(Data):
@@ -22,6 +23,11 @@ class Setup(Data):
     nvme_path: str | None
     seed: int
     notes: list[str]  # what was assumed on the user's behalf
+    assumed_keys: list[str] = []  # of the base config: "auto" there, and only the Trainer's defaults here
+    optimizers: list[str] = []  # other algorithms that may be tried
+    lora: Lora | None = None
+    generate: int | None = None  # tokens that evaluation generates
+    absent_knobs: list[str] = []  # that this workload does not have: `attention`, `optimizer` or both
 
     @property
     def device_batch(self) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from autotune.spec.data import Config
+from autotune.training.optimizers import optimizer_name
 
 
 def read_live(engine: Any) -> Config:
@@ -21,16 +22,9 @@ def read_live(engine: Any) -> Config:
         ),
         "compile": model._compiled_call_impl is not None,
         "attention": model.config._attn_implementation,
-        "optimizer": _optimizer_name(engine.basic_optimizer),
+        "optimizer": optimizer_name(engine.basic_optimizer),
         **_zero_settings(engine),
     }
-
-
-def _optimizer_name(optimizer: Any) -> str:
-    name = type(optimizer).__name__
-    if name in ("Adam", "AdamW"):
-        return "adamw_torch_fused" if optimizer.defaults["fused"] else "adamw_torch"
-    return {"FusedAdam": "adamw_fused", "DeepSpeedCPUAdam": "adamw_cpu"}.get(name, name)
 
 
 def _zero_settings(engine: Any) -> Config:

@@ -1,16 +1,12 @@
-"""Looks at a model and a base config once, and reports plain data."""
+"""Looks at a model once, and reports plain data."""
 
-import copy
 from typing import Any
 
 import torch
-from deepspeed.runtime.config import DeepSpeedConfig
-from pydantic import ValidationError
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from autotune.spec.base_config import BATCH_KEYS
 from autotune.spec.data import Config
-from autotune.spec.errors import BadInput, suggest
+from autotune.spec.errors import BadInput
 from autotune.spec.facts import ModelFacts
 from autotune.training.workload import model_class_and_config
 
@@ -34,6 +30,7 @@ def _facts(model: Any) -> ModelFacts:
     config = model.config.get_text_config()
     layers = _layers(model)
     positions = getattr(config, "max_position_embeddings", None)
+    heads = getattr(config, "num_attention_heads", None)
     tables = [module for name, module in model.named_modules() if "pos" in name or name.endswith("wpe")]
     supported = {"sdpa": model._supports_sdpa, "eager": True, "flash_attention_2": model._supports_flash_attn}
     return ModelFacts(
@@ -48,6 +45,8 @@ def _facts(model: Any) -> ModelFacts:
         attentions=[name for name, is_supported in supported.items() if is_supported],
         can_checkpoint=model.supports_gradient_checkpointing,
         can_offload_activations=isinstance(layers[0], GradientCheckpointingLayer),
+        attention_heads=heads,
+        key_value_heads=getattr(config, "num_key_value_heads", None) or heads,
         expert_blocks=sorted({type(module).__name__ for module in model.modules() if "experts" in module._modules}),
     )
 
@@ -60,27 +59,3 @@ def _layers(model: Any) -> list[Any]:
     marked = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
     stacks = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList) and len(module)]
     return marked or list(max(stacks, key=_count, default=[model]))
-
-
-def check_base(base: Config) -> None:
-    """Lets DeepSpeed itself read the config, so that what it refuses costs no trial."""
-    config = {key: value for key, value in copy.deepcopy(base).items() if key not in BATCH_KEYS}
-    try:
-        DeepSpeedConfig(config | {"train_batch_size": 1})
-    except ValidationError as error:
-        raise BadInput(_first_problem(error)) from None
-    except Exception as error:
-        raise BadInput(f"DeepSpeed refuses it: {' '.join(str(error).split())}") from None
-
-
-def _first_problem(error: ValidationError) -> str:
-    from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
-
-    first = error.errors()[0]
-    is_zero = error.title == DeepSpeedZeroConfig.__name__
-    key = ".".join(map(str, ("zero_optimization", *first["loc"]) if is_zero else first["loc"]))
-    if first["type"] != "extra_forbidden":
-        return f"{key}: {first['msg']}, not '{first['input']}'."
-    known = [field.alias or name for name, field in DeepSpeedZeroConfig.model_fields.items()]
-    hint = suggest(first["loc"][-1], known) if is_zero and len(first["loc"]) == 1 else ""
-    return f"{key}: DeepSpeed has no such key. {hint if hint.startswith('Did') else 'Remove it.'}"
