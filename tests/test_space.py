@@ -30,7 +30,7 @@ def test_every_candidate_trains_the_users_model(generator, name, hardware):
     space = make_space(hardware, base=BASE, space=name, global_batch=24)
     candidate = random_candidate(space, generator)
     config = build_config(space.setup, candidate)
-    assert why_not_together(candidate) is None
+    assert why_not_together(candidate, space.setup) is None
     assert config["train_micro_batch_size_per_gpu"] * config["gradient_accumulation_steps"] * 2 == 24
     knob_keys = {knob.key for knob in KNOBS.values()}
     kept = {key: value for key, value in flatten(BASE).items() if key not in knob_keys}

@@ -14,7 +14,9 @@ from autotune.spec.estimate import Estimate
 from autotune.spec.host import host_cores
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
+from autotune.spec.optimizers import algorithm_of, change_of_algorithm
 from autotune.spec.prediction import PlanAnswer, Prediction
+from autotune.spec.rules import why_not_together
 from autotune.spec.space import Space
 from autotune.store.plan_folder import check_plan_folder, save_plan
 
@@ -81,7 +83,9 @@ def _search(desk: Desk, space: Space, wanted: Literal["gpus", "seq_len"] | None,
     from autotune.search.advice import what_dominates, what_would_fit
     from autotune.search.scout import Scout
 
-    setup, cores = space.setup, host_cores()
+    if not space.can_run:
+        raise BadInput(f"Every config in this space is invalid: {space.invalid[-1][1]}.")
+    setup, cores, today = space.setup, host_cores(), space.baseline.get("optimizer")
     scout = Scout(space, desk.estimator, lambda estimate: fit.load(estimate, setup), lambda: cores)
     # A dry run cannot see what compile gains, so it is left to a real run.
     compiles = space.values["compile"][0]
@@ -97,14 +101,17 @@ def _search(desk: Desk, space: Space, wanted: Literal["gpus", "seq_len"] | None,
                 break
     if not fitting():
         budget.check()
+    if not scout.found and not scout.failed:
+        raise BadInput(f"Every config that was looked at is invalid: {next(iter(scout.invalid.values()))[1]}.")
     if not scout.found:
         raise RunFailed(f"This model cannot be dry-run, so only `run` can tell: {next(iter(scout.failed.values()))[1]}")
-    shortlist = [Prediction.of(estimate, setup) for estimate in _shortlist(fitting())]
+    shortlist = [Prediction.of(estimate, setup) for estimate in _shortlist(fitting(), algorithm_of(today))]
     closest = None if shortlist else min(scout.found.values(), key=lambda estimate: fit.load(estimate, setup))
     advice = what_dominates(closest, setup) if closest else []
     with contextlib.suppress(Stopped):
         advice += what_would_fit(space, desk.space, desk.estimator, desk.inputs.fixed_global_batch) if closest else []
     notes = [f"{len(scout.failed)} candidates could not be dry-run, and are left out."] * bool(scout.failed)
+    change = change_of_algorithm(shortlist[0].knobs.get("optimizer"), today) if shortlist else None
     return PlanAnswer(
         status="ok" if shortlist else "nothing_fits",
         find=wanted,
@@ -115,16 +122,27 @@ def _search(desk: Desk, space: Space, wanted: Literal["gpus", "seq_len"] | None,
         dry_runs=len(scout.found),
         setup=setup,
         advice=advice,
-        notes=setup.notes + space.notes + notes,
+        notes=([change] if change else []) + _notes_on(space) + notes,
     )
+
+
+def _notes_on(space: Space) -> list[str]:
+    notes = space.setup.notes + space.notes
+    if reason := why_not_together(space.baseline, space.setup):
+        notes = [f"Your config is invalid: {reason}.", *(note for note in notes if reason not in note)]
+    return notes + ([f"To train with it: {missing}."] if (missing := space.why_not_installed()) else [])
 
 
 def _speeds(estimates: list[Estimate]) -> list[float]:
     return [1 / estimate.step_seconds for estimate in estimates]
 
 
-def _shortlist(fitting: list[Estimate]) -> list[Estimate]:
+def _shortlist(fitting: list[Estimate], own_algorithm: str) -> list[Estimate]:
     """The best of each way to train, so that the list is not five sizes of one bucket."""
+
+    def is_own(estimate: Estimate) -> bool:
+        return algorithm_of(estimate.knobs.get("optimizer")) == own_algorithm
+
     ways: dict[tuple[object, ...], list[Estimate]] = {}
     for estimate in fitting:
         names = ("zero_stage", "micro_batch", "checkpointing", "offload_optimizer", "offload_param")
@@ -133,5 +151,10 @@ def _shortlist(fitting: list[Estimate]) -> list[Estimate]:
     for estimates in ways.values():
         fastest = min(estimate.step_seconds for estimate in estimates)
         tied = [estimate for estimate in estimates if estimate.step_seconds <= fastest * (1 + _SAME_SPEED)]
-        best.append(min(tied, key=lambda estimate: estimate.peak_bytes))
-    return sorted(best, key=lambda estimate: estimate.step_seconds)[:_SHORTLIST]
+        best.append(min(tied, key=lambda estimate: (not is_own(estimate), estimate.peak_bytes)))
+    shortlist = sorted(best, key=lambda estimate: estimate.step_seconds)[:_SHORTLIST]
+    if any(map(is_own, shortlist)) or not (own := list(filter(is_own, fitting))):
+        return shortlist
+    # Whoever would rather keep their algorithm gets an answer too.
+    kept = [*shortlist[: _SHORTLIST - 1], min(own, key=lambda estimate: estimate.step_seconds)]
+    return sorted(kept, key=lambda estimate: estimate.step_seconds)

@@ -5,17 +5,21 @@ Each allocates what its original allocates.
 
 import builtins
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from deepspeed import comm
+from deepspeed.ops.lion import fused_lion
 from deepspeed.ops.op_builder.builder import OpBuilder
 from deepspeed.runtime.zero import parameter_offload, partition_parameters, partitioned_param_coordinator, stage3
 
+from autotune.dryrun.optimizers import replace_optional_optimizers
 from autotune.dryrun.tally import Tally
 from autotune.training import ops
 
 _ADAM_TOUCHES = 7  # it reads a parameter, its gradient and two moments, and writes three of them back
+_LION_TOUCHES = 5  # it has one moment
 
 
 class _Kernels:
@@ -28,8 +32,9 @@ class _Kernels:
         def kernel(*args: Any) -> int:
             lists = [argument[0] for argument in args if isinstance(argument, list)]
             gradients = lists[0] if lists else [argument for argument in args if torch.is_tensor(argument)][:1]
+            touches = _LION_TOUCHES if "lion" in name else _ADAM_TOUCHES
             for gradient in gradients:
-                self._tally.traffic(_ADAM_TOUCHES * gradient.nbytes, gradient.device)
+                self._tally.traffic(touches * gradient.nbytes, gradient.device)
             return 0
 
         return kernel
@@ -39,8 +44,10 @@ def replace_compiled_ops(tally: Tally) -> None:
     import cpuinfo
 
     OpBuilder.load = lambda self, verbose=False: _Kernels(tally)
+    fused_lion.FusedLionBuilder = lambda: SimpleNamespace(load=lambda: _Kernels(tally))  # a CPU has none to patch
     ops.load_op = lambda builder_name: None
     cpuinfo.get_cpu_info = dict  # CPU Adam asks it, which takes a second
+    replace_optional_optimizers(tally)
 
 
 def remember_parameter_lists() -> None:

@@ -3,6 +3,7 @@
 from autotune.report.summary import Section, describe_setup, phase_name
 from autotune.spec.estimate import HOLDER_NAMES
 from autotune.spec.knobs import describe
+from autotune.spec.optimizers import OTHER_ALGORITHM
 from autotune.spec.prediction import EstimateAnswer, PlanAnswer, Prediction
 from autotune.spec.setup import Setup
 from autotune.spec.units import format_size
@@ -13,7 +14,7 @@ _NOT_MEASURED = "Nothing was measured: memory is from a dry run, and speed is a 
 def estimate_headline(answer: EstimateAnswer) -> str:
     verdict = {True: "Should fit", False: "Does not fit", None: "Estimate"}[answer.fits]
     tight = ", but it is tight" if answer.fits else ", though it is close"
-    return f"{verdict}{tight * answer.tight}: {_memory(answer, answer.setup)}"
+    return f"{_warning(answer.notes)}{verdict}{tight * answer.tight}: {_memory(answer, answer.setup)}"
 
 
 def estimate_sections(answer: EstimateAnswer) -> list[Section]:
@@ -38,7 +39,7 @@ def estimate_sections(answer: EstimateAnswer) -> list[Section]:
         Section("Peaks", memory),
         Section(f"Predicted speed on {setup.card.name}", speed),
         Section("To make it fit", answer.advice),
-        Section("Notes", _notes(answer.caveat, setup) + answer.notes),
+        Section("Notes", _notes(answer.caveat, setup) + _other_notes(answer.notes)),
     ]
     return [section for section in sections if section.lines]
 
@@ -51,7 +52,7 @@ def plan_headline(answer: PlanAnswer) -> str:
         "seq_len": f"The longest sequence that should fit: {answer.seq_len}",
         None: "Configs that should fit",
     }
-    return f"{found[answer.find]} (predicted, not measured)"
+    return f"{_warning(answer.notes)}{found[answer.find]} (predicted, not measured)"
 
 
 def plan_sections(answer: PlanAnswer) -> list[Section]:
@@ -65,7 +66,18 @@ def plan_sections(answer: PlanAnswer) -> list[Section]:
     else:
         sections.append(Section("Set outside the first config", answer.shortlist[0].outside_config))
     caveat = next((entry.caveat for entry in answer.shortlist if entry.caveat), None)
-    return [*sections, Section("Notes", [*_notes(caveat, setup), *answer.notes, f"{answer.dry_runs} dry runs."])]
+    return [
+        *sections,
+        Section("Notes", [*_notes(caveat, setup), *_other_notes(answer.notes), f"{answer.dry_runs} dry runs."]),
+    ]
+
+
+def _warning(notes: list[str]) -> str:
+    return "".join(f"{note} " for note in notes if note.startswith(OTHER_ALGORITHM))
+
+
+def _other_notes(notes: list[str]) -> list[str]:
+    return [note for note in notes if not note.startswith(OTHER_ALGORITHM)]
 
 
 def _entry(entry: Prediction, setup: Setup) -> list[str]:

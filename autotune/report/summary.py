@@ -3,7 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from autotune.spec.ds_config import optimizer_of
 from autotune.spec.knobs import describe, show_value
+from autotune.spec.optimizers import change_of_algorithm
 from autotune.spec.outcome import Best, Closest, Effect, Outcome
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
@@ -47,7 +49,8 @@ def headline(outcome: Outcome) -> str:
     if outcome.best:
         so_far = "" if outcome.status == "ok" else " so far"
         speed = f"{outcome.best.tokens_per_s:,.0f} tokens/s{' (extrapolated)' * outcome.best.extrapolated}"
-        return f"Best config{so_far}: {speed}, {_against_baseline(outcome, outcome.best)}"
+        best = f"Best config{so_far}: {speed}, {_against_baseline(outcome, outcome.best)}"
+        return f"{change} {best}" if (change := _change_of_algorithm(outcome, outcome.best)) else best
     return "Nothing fits" if outcome.status == "nothing_fits" else "No config has trained yet"
 
 
@@ -81,6 +84,14 @@ def sections(outcome: Outcome) -> list[Section]:
     return [section for section in found if section.lines]
 
 
+def _change_of_algorithm(outcome: Outcome, best: Best) -> str | None:
+    if outcome.baseline:
+        today = outcome.baseline.knobs.get("optimizer")
+    else:
+        today = optimizer_of(outcome.setup.base) if outcome.setup else None
+    return change_of_algorithm(best.knobs.get("optimizer", today), today)
+
+
 def _against_baseline(outcome: Outcome, best: Best) -> str:
     baseline = outcome.baseline
     name = "the stock ZeRO-3 config" if outcome.setup and outcome.setup.base_is_stock else "your config"
@@ -92,6 +103,8 @@ def _against_baseline(outcome: Outcome, best: Best) -> str:
         return f"about {best.tokens_per_s / baseline.tokens_per_s:.2f}x the speed of {name} (not confirmed)"
     if baseline and baseline.out_of_memory:
         return f"where {name} runs out of memory"
+    if baseline and baseline.status == "invalid":
+        return f"where {name} cannot run"
     return f"where {name} did not train properly ({baseline.status if baseline else 'not run'})"
 
 

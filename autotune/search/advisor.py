@@ -10,8 +10,9 @@ from autotune.search.gate import Gate
 from autotune.search.scout import Estimating, Scout
 from autotune.search.speed_model import SpeedModel, expected_gain
 from autotune.spec.data import Candidate
-from autotune.spec.ds_config import ops_needed
+from autotune.spec.ds_config import build_config, ops_needed
 from autotune.spec.estimate import Estimate
+from autotune.spec.optimizers import algorithm_of
 from autotune.spec.record import Record
 from autotune.spec.rules import why_not_together
 from autotune.spec.space import Identity, Space
@@ -60,7 +61,7 @@ class Advisor:
         if record.estimate:
             self.scout.found.setdefault(identity, record.estimate)
         if not record.launched:
-            if record.status == "invalid" and not why_not_together(record.knobs):
+            if record.status == "invalid" and not why_not_together(record.knobs, self.space.setup):
                 self._broken_ops |= set(self._ops_of(record.knobs))
             return
         self._records.append(record)
@@ -118,9 +119,9 @@ class Advisor:
         """What was never launched because it cannot fit or cannot run, with its status and the reason."""
         self._sort_findings()
         refusals = [(e, self.gate.refusal(e)) for i, e in self._refused.items() if i not in self._taken]
-        invalid = [knobs for i, (knobs, _) in self.scout.failed.items() if i not in self._taken]
+        invalid = [found for i, found in self.scout.invalid.items() if i not in self._taken]
         return [(Proposal(e.knobs, e), *refusal) for e, refusal in refusals if refusal] + [
-            (Proposal(knobs, None), "invalid", reason) for knobs in invalid if (reason := why_not_together(knobs))
+            (Proposal(knobs, None), "invalid", reason) for knobs, reason in invalid
         ]
 
     def _is_new(self, candidate: Candidate) -> bool:
@@ -128,7 +129,7 @@ class Advisor:
         return not is_broken and self.space.identity(candidate) not in self._taken
 
     def _ops_of(self, candidate: Candidate) -> list[str]:
-        return ops_needed(self.space.setup.base, candidate)
+        return ops_needed(build_config(self.space.setup, candidate), candidate)
 
     def _take(self, candidate: Candidate) -> Proposal:
         self._taken.add(self.space.identity(candidate))
@@ -222,17 +223,21 @@ class Advisor:
     def _without_a_dry_run(self) -> Proposal | None:
         """A failed dry run never rejects a candidate: a trial decides."""
         failed = (knobs for knobs, _ in self.scout.failed.values())
-        knobs = next((knobs for knobs in failed if self._is_new(knobs) and not why_not_together(knobs)), None)
+        knobs = next((knobs for knobs in failed if self._is_new(knobs)), None)
         return self._take(knobs) if knobs else None
 
     def _propose_blind(self) -> Proposal | str:
         """Where no dry run can be made, Optuna steers by the trials alone."""
         seen = [study.observation_of(record) for record in self._records]
         seed = self.space.setup.seed * 100_003 + len(self._taken)
-        knobs = study.propose(self.space, seen, lambda c: self._is_new(c) and not why_not_together(c), seed)
+        setup = self.space.setup
+        knobs = study.propose(self.space, seen, lambda c: self._is_new(c) and not why_not_together(c, setup), seed)
         return self._take(knobs) if knobs else "every candidate had been tried"
 
 
 def _work_of(estimate: Estimate | None) -> object:
     """Equal for candidates that do the same work, and so count as one."""
-    return estimate and (estimate.work, *(estimate.knobs.get(name) for name in _UNSEEN_BY_DRY_RUNS))
+    if not estimate:
+        return None
+    knobs = estimate.knobs
+    return estimate.work, algorithm_of(knobs.get("optimizer")), *(knobs.get(name) for name in _UNSEEN_BY_DRY_RUNS)

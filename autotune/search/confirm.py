@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from autotune.search import same_model
 from autotune.spec.data import Candidate
+from autotune.spec.optimizers import algorithm_of
 from autotune.spec.outcome import SpeedUp
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
@@ -43,6 +44,10 @@ class Entrant:
     def log_speed(self) -> float:
         return statistics.fmean(self.log_speeds or [math.log(self.found.tokens_per_s or 1)])
 
+    @property
+    def update_rule(self) -> object:
+        return same_model.update_rule(self.found.knobs)
+
     def summary(self) -> Record:
         """The search record, or once confirmed the fullest of its runs with the mean speed of them all."""
         if self.out or not self.runs:
@@ -74,7 +79,8 @@ class Confirmation:
             if record.purpose != "search" and record.finished:
                 self._enter(self.entrants[space.identity(record.knobs)], record, search_ended)
         self.baseline = self.entrants.get(space.identity(space.baseline))
-        self._reference = self._compare_losses()
+        rules = {entrant.update_rule for entrant in self.entrants.values()}
+        self._references = {rule: self._compare_losses(rule) for rule in rules}
         self.finalists = self._finalists()
         is_running = self.baseline and not self.baseline.out
         self._field = self.finalists + ([self.baseline] if self.baseline and is_running else [])
@@ -105,7 +111,7 @@ class Confirmation:
         fastest = max(contenders, key=lambda entrant: entrant.log_speed)
         tie = min(_WIDEST_TIE, self._uncertainty(fastest, fastest) or 0)
         tied = [entrant for entrant in contenders if entrant.log_speed >= fastest.log_speed - tie]
-        return min(tied, key=lambda entrant: entrant.summary().peak_bytes or 0)
+        return min(tied, key=lambda entrant: (self._changes_algorithm(entrant), entrant.summary().peak_bytes or 0))
 
     def speed_up(self, entrant: Entrant) -> SpeedUp | None:
         baseline = self.baseline
@@ -121,12 +127,12 @@ class Confirmation:
 
     def same_model(self, entrant: Entrant) -> str | None:
         """Why it is known to train the same model. None if that was not checked."""
-        if not self._reference or not entrant.check or entrant.check.status != "ok":
+        reference = self._references[entrant.update_rule]
+        if not reference or not entrant.check or entrant.check.status != "ok":
             return None
-        agreeing = [e for e in self.entrants.values() if e.check and e.check.status == "ok" and not e.out]
-        other = (
-            self._reference if self._reference is not entrant else next((e for e in agreeing if e is not entrant), None)
-        )
+        peers = self._by_plainness(entrant.update_rule)
+        agreeing = [e for e in peers if e.check and e.check.status == "ok" and not e.out and e is not entrant]
+        other = reference if reference is not entrant else next(iter(agreeing), None)
         return f"its loss falls as that of trial {other.found.number} does, from the same weights" if other else None
 
     def between_runs(self) -> tuple[float, int]:
@@ -144,8 +150,11 @@ class Confirmation:
         elif record.purpose == "confirm" and record.number > search_ended:  # older ones ran beside other finalists
             entrant.runs.append(record)
 
-    def _compare_losses(self) -> Entrant | None:
-        checked = [(entrant, entrant.check) for entrant in self._by_plainness() if entrant.check]
+    def _changes_algorithm(self, entrant: Entrant) -> bool:
+        return algorithm_of(entrant.found.knobs.get("optimizer")) != algorithm_of(self._space.baseline.get("optimizer"))
+
+    def _compare_losses(self, rule: object) -> Entrant | None:
+        checked = [(entrant, entrant.check) for entrant in self._by_plainness(rule) if entrant.check]
         usable = [(entrant, check) for entrant, check in checked if same_model.can_be_reference(check, self._precision)]
         if not usable:
             return None
@@ -156,13 +165,19 @@ class Confirmation:
                 entrant.put_out(check, "wrong", reason)
         return reference
 
-    def _by_plainness(self) -> list[Entrant]:
-        return sorted(self.entrants.values(), key=lambda e: (same_model.plainness(e.found), e is not self.baseline))
+    def _by_plainness(self, rule: object) -> list[Entrant]:
+        peers = [entrant for entrant in self.entrants.values() if entrant.update_rule == rule]
+        return sorted(peers, key=lambda e: (same_model.plainness(e.found), e is not self.baseline))
 
     def _unchecked(self) -> Entrant | None:
-        if len(self.entrants) < 2:
+        # A check of the baseline's rule says nothing about a finalist that has another.
+        rules = dict.fromkeys(entrant.update_rule for entrant in self.finalists or self._field)
+        return next(filter(None, map(self._unchecked_of, rules)), None)
+
+    def _unchecked_of(self, rule: object) -> Entrant | None:
+        if len(plain := self._by_plainness(rule)) < 2:
             return None
-        wanted, plain = list(self._field), self._by_plainness()
+        wanted = [entrant for entrant in self._field if entrant.update_rule == rule]
         if len(wanted) == 1 or same_model.plainness(plain[0].found) < min(
             same_model.plainness(e.found) for e in wanted
         ):

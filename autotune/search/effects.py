@@ -5,6 +5,7 @@ import math
 from autotune.search.advisor import Advisor
 from autotune.search.speed_model import SpeedModel
 from autotune.spec.data import Candidate, Value
+from autotune.spec.optimizers import algorithm_of
 from autotune.spec.outcome import Effect
 from autotune.spec.record import Record
 from autotune.spec.space import Space
@@ -35,6 +36,8 @@ def _with(space: Space, winner: Candidate, name: str, value: Value) -> Candidate
     near = space.nearest(winner | {name: value})
     if name != "zero_stage" and near["zero_stage"] != winner["zero_stage"]:
         return None
+    if name != "optimizer" and algorithm_of(near.get("optimizer")) != algorithm_of(winner.get("optimizer")):
+        return None  # the effect would be that of the algorithm too
     following = ("optimizer", "offload_optimizer") if name in ("zero_stage", "offload_optimizer") else ()
     return {key: near[key] if key in (name, *following) else winner.get(key, near[key]) for key in near}
 

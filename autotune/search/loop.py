@@ -5,8 +5,9 @@ import math
 from autotune.search.advisor import Advisor, Proposal
 from autotune.search.confirm import seconds_to_confirm
 from autotune.search.trials import Trials
-from autotune.spec.errors import RunFailed
+from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.record import Record
+from autotune.spec.rules import why_not_together
 from autotune.spec.trial import Schedule, Trial
 
 MOST_TRIALS_UNASKED = 30
@@ -30,7 +31,10 @@ class Search:
     def run(self) -> str:
         """Returns why the search ended."""
         trials = self._trials
+        if missing := self._space.why_not_installed():
+            raise BadInput(f"optimizer: {missing}.")
         try:
+            self._refuse_what_cannot_run()
             while not (reason := self._start_more()) or trials.running:
                 if record := trials.collect():
                     self._learn(record)
@@ -45,6 +49,13 @@ class Search:
             trials.cancel()
             for proposal, status, reason in self._advisor.ruled_out():
                 trials.skip(self._trial(proposal), status, reason)
+
+    def _refuse_what_cannot_run(self) -> None:
+        space = self._space
+        if (reason := why_not_together(space.baseline, space.setup)) and (baseline := self._advisor.baseline()):
+            self._trials.skip(self._trial(baseline), "invalid", reason)
+        if not space.can_run:
+            raise RunFailed(f"Nothing in this space can run: {space.invalid[-1][1]}.")
 
     def _start_more(self) -> str | None:
         """Fills the free slots. Gives the reason if the search is to end instead."""

@@ -1,6 +1,8 @@
 """Whether two configs train the same model, judged by their losses on one repeated batch from the same weights."""
 
+from autotune.spec.data import Candidate
 from autotune.spec.facts import Precision
+from autotune.spec.optimizers import algorithm_of
 from autotune.spec.record import Record
 
 # How far rounding may part two loss curves: a share of the reference's fall, and the loss's own resolution.
@@ -8,6 +10,16 @@ _TOLERANCES = {"fp32": (0.02, 0.002), "bf16": (0.2, 0.07), "fp16": (0.2, 0.02)}
 _FALL_IN_TOLERANCES = 3
 # Stages 1 and 2 do the least to a model. In 16 bits, stage 0 rounds differently from all the others.
 _STAGES_BY_PLAINNESS = (1, 2, 0, 3)
+
+
+def update_rule(knobs: Candidate) -> tuple[object, ...]:
+    """Only configs for which this is equal can be expected to have the same losses."""
+    algorithm, stage = algorithm_of(knobs.get("optimizer")), knobs["zero_stage"]
+    if algorithm == "adafactor":  # it factors only whole matrices, and clips the update of each flat shard by itself
+        return algorithm, stage == 0, knobs.get("sub_group_size")
+    if algorithm == "muon":  # ZeRO clips its update, where stage 0 clips the gradient
+        return algorithm, stage == 0
+    return (algorithm,)
 
 
 def plainness(record: Record) -> tuple[object, ...]:

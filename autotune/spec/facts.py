@@ -23,6 +23,8 @@ class ModelFacts(Data):
     expert_blocks: list[str]  # class names
     attention_heads: int | None = None
     key_value_heads: int | None = None
+    query_key_sizes: list[int] | None = None  # of the trainable matrices that Adam-mini splits by head, if known
+    batch_length: int | None = None  # in tokens, where the workload brings its own batches; 1 if they hold none
 
 
 class Hardware(Data):

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from autotune.spec.data import Candidate, Value
 from autotune.spec.errors import BadInput, suggest
+from autotune.spec.optimizers import ADAMW_IMPLEMENTATIONS, ALGORITHMS
 from autotune.spec.setup import Setup
 from autotune.spec.units import parse_count, parse_flag
 
-OPTIMIZERS = ("adamw_torch", "adamw_torch_fused", "adamw_fused", "adamw_cpu")
+OPTIMIZERS = (*ADAMW_IMPLEMENTATIONS, *ALGORITHMS)
 ATTENTIONS = ("eager", "sdpa", "flash_attention_2")
 _MODEL_SIZE = re.compile(r"(\d+\.?\d*)?\s*(layer|model)s?")
 
@@ -259,10 +260,11 @@ _TABLE = (
     Knob(
         "optimizer",
         "The implementation of Adam: torch's `adamw_torch` and `adamw_torch_fused`, "
-        "DeepSpeed's `adamw_fused` and (under offload) `adamw_cpu`.",
+        "DeepSpeed's `adamw_fused` and (under offload) `adamw_cpu`. On request [another algorithm](optimizers.md): "
+        "`adafactor`, `adam_mini`, `adamw_8bit`, `lion` or `muon`.",
         _one_of(*OPTIMIZERS),
         # DeepSpeed's two take a minute or more each to compile, which a trial on CPU ranks does not repay.
-        lambda setup: OPTIMIZERS[:2] if setup.on_cpu else OPTIMIZERS,
+        lambda setup: ADAMW_IMPLEMENTATIONS[:2] if setup.on_cpu else ADAMW_IMPLEMENTATIONS,
     ),
 )
 KNOBS = {knob.name: knob for knob in _TABLE}

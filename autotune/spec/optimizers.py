@@ -1,12 +1,79 @@
-"""The optimizer algorithms that `--optimizers` may add."""
+"""The values of the `optimizer` knob: AdamW's implementations, and the algorithms that `--optimizers` may add."""
 
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from autotune.spec.data import Value
 from autotune.spec.errors import BadInput, suggest
 
-ALGORITHMS = ("adafactor", "adam_mini", "adamw_8bit", "lion", "muon")
+
+class Algorithm(NamedTuple):
+    title: str
+    rate_advice: str  # on the learning rate, for someone who comes from another algorithm
+    package: str | None = None
+    extra: str | None = None  # of this distribution, which brings the package
+    takes_adams_betas: bool = False
+
+
+ADAMW = "adamw"
+ADAMW_IMPLEMENTATIONS = ("adamw_torch", "adamw_torch_fused", "adamw_fused", "adamw_cpu")
+ALGORITHMS = {
+    "adafactor": Algorithm("Adafactor", "it has no momentum, and often needs a higher rate than AdamW"),
+    "adam_mini": Algorithm("Adam-mini", "AdamW's rate is the place to start", "adam-mini", "adam-mini", True),
+    "adamw_8bit": Algorithm("8-bit AdamW", "AdamW's rate is the place to start", "bitsandbytes", "adamw-8bit", True),
+    "lion": Algorithm(
+        "Lion",
+        "it usually needs a rate 3 to 10 times lower than AdamW, and that much more decay",
+        "bitsandbytes",
+        "lion",
+    ),
+    "muon": Algorithm("Muon", "its matrices need a far higher rate than AdamW's: set muon_lr", takes_adams_betas=True),
+}
+_ALL = ALGORITHMS | {ADAMW: Algorithm("AdamW", "rates do not carry over between algorithms", takes_adams_betas=True)}
+PACKAGES = sorted({algorithm.package for algorithm in ALGORITHMS.values() if algorithm.package})
+
+# Adam-mini finds queries and keys by these names, and gives each of their heads one rate.
+QUERY_KEY_NAMES = ("q_proj.weight", "k_proj.weight", "wq.weight", "wk.weight")
+# And for these, it keeps all of Adam's state.
+EMBEDDING_NAMES = ("embed", "embd", "wte", "lm_head.weight", "output.weight")
+
+OTHER_ALGORITHM = "Another optimizer: "  # starts the note on such an answer
 
 
 def parse_optimizers(names: list[str]) -> list[str]:
     for name in names:
-        if name not in ALGORITHMS:
-            raise BadInput(f"'{name}' is not an optimizer that can be added. {suggest(name, ALGORITHMS)}")
+        if name not in _ALL:
+            raise BadInput(f"'{name}' is not an optimizer that can be added. {suggest(name, _ALL)}")
     return list(dict.fromkeys(names))
+
+
+def algorithm_of(optimizer: Value | None) -> str:
+    """Without the knob a job has one algorithm only, so any one name will do."""
+    return str(optimizer) if optimizer in ALGORITHMS else ADAMW
+
+
+def about(optimizer: Value | None) -> Algorithm:
+    return _ALL[algorithm_of(optimizer)]
+
+
+def install_command(optimizer: Value) -> str:
+    return f'pip install ".[{about(optimizer).extra}]"'
+
+
+def why_not_installed(optimizers: Iterable[Value], versions: Mapping[str, str]) -> str | None:
+    """`versions` is of the installed packages."""
+    for optimizer in optimizers:
+        if (package := about(optimizer).package) and package not in versions:
+            return f"{optimizer} needs the {package} package, which is not installed. Run {install_command(optimizer)}"
+    return None
+
+
+def change_of_algorithm(optimizer: Value | None, today: Value | None) -> str | None:
+    """What a user must hear first about an answer that does not train with their algorithm."""
+    if algorithm_of(optimizer) == algorithm_of(today):
+        return None
+    new = about(optimizer)
+    return (
+        f"{OTHER_ALGORITHM}{new.title} in place of {about(today).title}, which changes what is learned. "
+        f"Its learning rate needs your attention: {new.rate_advice}."
+    )

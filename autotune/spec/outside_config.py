@@ -2,13 +2,23 @@
 
 import shlex
 
-from autotune.spec.data import Candidate, Config
+from autotune.spec.data import Candidate, Config, get_key
+from autotune.spec.ds_config import CLIENT_OPTIMIZER
 
 _CLIENT_OPTIMIZERS = {
-    "adamw_torch": "torch.optim.AdamW(parameters, ...)",
-    "adamw_torch_fused": "torch.optim.AdamW(parameters, fused=True, ...)",
-    "adamw_fused": "deepspeed.ops.adam.FusedAdam(parameters, ...)",
-    "adamw_cpu": "deepspeed.ops.adam.DeepSpeedCPUAdam(parameters, ...)",
+    "adamw_torch": "torch.optim.AdamW(parameters, {})",
+    "adamw_torch_fused": "torch.optim.AdamW(parameters, fused=True, {})",
+    "adamw_fused": "deepspeed.ops.adam.FusedAdam(parameters, {})",
+    "adamw_cpu": "deepspeed.ops.adam.DeepSpeedCPUAdam(parameters, {})",
+    "adafactor": "transformers.Adafactor(parameters, scale_parameter=False, relative_step=False, {})",
+    "adam_mini": "adam_mini.Adam_mini(model.named_parameters(), dim=config.hidden_size, "
+    "n_heads=config.num_attention_heads, {})",
+    "adamw_8bit": "bitsandbytes.optim.AdamW8bit(parameters, {})",
+    "lion": "bitsandbytes.optim.Lion32bit(parameters, {})",
+}
+_UNDER_ZERO = {
+    "adafactor": "ZeRO gives Adafactor flat shards, so it keeps 4 bytes a parameter and does not factor its updates",
+    "adam_mini": "use adam-mini 1.0.3, and set optimizer.world_size to the number of ranks: it counts one node's GPUs",
 }
 
 
@@ -26,9 +36,19 @@ def outside_config(knobs: Candidate, ds_config: Config, environment: dict[str, s
     else:
         steps.append("checkpointing: off")
     steps.append("compile: engine.compile()" if knobs["compile"] else "compile: off")
-    if "optimizer" in knobs and not ds_config.get("optimizer"):
-        steps.append(f"optimizer: pass {_CLIENT_OPTIMIZERS[str(knobs['optimizer'])]} to deepspeed.initialize")
+    steps += [f"optimizer: {step}" for step in _optimizer_steps(knobs, ds_config)]
     if environment:
         variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in environment.items())
         steps.append(f"environment: {variables}")
     return steps
+
+
+def _optimizer_steps(knobs: Candidate, ds_config: Config) -> list[str]:
+    name, steps = str(knobs.get("optimizer")), []
+    if name == "muon":
+        steps.append("pass none to deepspeed.initialize, which makes Muon from the config's optimizer block")
+    elif "optimizer" in knobs and not ds_config.get("optimizer"):
+        settings = get_key(ds_config, f"{CLIENT_OPTIMIZER}.params", {})
+        arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items())
+        steps.append(f"pass {_CLIENT_OPTIMIZERS[name].format(arguments or '...')} to deepspeed.initialize")
+    return steps + ([_UNDER_ZERO[name]] if name in _UNDER_ZERO and knobs["zero_stage"] else [])

@@ -1,8 +1,10 @@
 """Which values cannot run for a job, and why."""
 
 from autotune.spec.data import Candidate, Value, get_key
-from autotune.spec.ds_config import OFFLOADS, TORCH_OPTIMIZERS, offloads_optimizer, optimizer_is_a_knob
+from autotune.spec.ds_config import OFFLOADS, TORCH_OPTIMIZERS, offloads_optimizer, optimizer_is_a_knob, optimizer_of
 from autotune.spec.knobs import divisors
+from autotune.spec.optimizer_rules import why_not_algorithm
+from autotune.spec.optimizers import ALGORITHMS
 from autotune.spec.setup import Setup
 
 _SHARED_ADAM_PARAMS = {"lr", "betas", "eps", "weight_decay", "adam_w_mode", "torch_adam", "fused", "foreach"}
@@ -56,9 +58,12 @@ def _why_not_attention(attention: Value, setup: Setup) -> str | None:
 def _why_not_optimizer(optimizer: Value, setup: Setup) -> str | None:
     base = setup.base
     if not optimizer_is_a_knob(base):
-        return f"the base config trains with {base['optimizer']['type']}, not with Adam. Leave this knob out"
+        return f"the base config trains with {base['optimizer']['type']}, which cannot be swapped. Leave this knob out"
+    if optimizer in ALGORITHMS:
+        return None
     special = sorted(set(get_key(base, "optimizer.params", {})) - _SHARED_ADAM_PARAMS)
-    if special and (optimizer in TORCH_OPTIMIZERS) != bool(get_key(base, "optimizer.params.torch_adam")):
+    changes_class = (optimizer in TORCH_OPTIMIZERS) != bool(get_key(base, "optimizer.params.torch_adam"))
+    if special and changes_class and optimizer_of(base) not in ALGORITHMS:
         return f"it does not take the base config's optimizer.params.{special[0]}. Leave this knob out"
     hardware = setup.hardware
     unbuildable = {
@@ -70,8 +75,8 @@ def _why_not_optimizer(optimizer: Value, setup: Setup) -> str | None:
     return None
 
 
-def why_not_together(candidate: Candidate) -> str | None:
-    """Why this combination cannot run, or None."""
+def why_not_together(candidate: Candidate, setup: Setup) -> str | None:
+    """Why this combination cannot run and what would, or None."""
     optimizer, offloaded = candidate.get("optimizer"), offloads_optimizer(candidate)
     if optimizer == "adamw_cpu" and not offloaded:
         return "optimizer=adamw_cpu needs offload_optimizer=cpu or nvme, under zero_stage 1 to 3"
@@ -79,4 +84,4 @@ def why_not_together(candidate: Candidate) -> str | None:
         return "optimizer=adamw_fused cannot update offloaded state. Use adamw_cpu"
     if candidate.get("offload_optimizer") == "nvme" and candidate["zero_stage"] != 3:
         return "offload_optimizer=nvme needs zero_stage=3. Lower stages treat it as cpu"
-    return None
+    return why_not_algorithm(candidate, setup)

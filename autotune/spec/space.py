@@ -1,11 +1,14 @@
 """The candidates of one job."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 from autotune.spec.data import Candidate, Value
-from autotune.spec.ds_config import TORCH_OPTIMIZERS, knobs_of_base, offloads_optimizer
+from autotune.spec.ds_config import TORCH_OPTIMIZERS, knobs_of_base, offloads_optimizer, optimizer_of
 from autotune.spec.errors import BadInput
 from autotune.spec.knobs import KNOBS, applies, effect_of, in_elements, show_value
+from autotune.spec.optimizer_rules import needs_package
+from autotune.spec.optimizers import ADAMW, ALGORITHMS, algorithm_of, why_not_installed
 from autotune.spec.rules import why_not_together, why_not_value
 from autotune.spec.setup import Setup
 from autotune.spec.space_file import AUTO, Listing
@@ -27,6 +30,19 @@ class Space:
         self.values = {name: self._values(name, listing.get(name)) for name in KNOBS if name in self._today}
         self.baseline = self._with_matching_optimizer(self._applying(self._today))
         self._prune_to_pins()
+        self.invalid: list[tuple[Candidate, str]] = []  # a candidate for each reason why some cannot run
+        self.can_run = self._prune_to_what_runs()
+
+    @property
+    def algorithms(self) -> list[str]:
+        return list(dict.fromkeys(map(algorithm_of, self.values.get("optimizer", [ADAMW]))))
+
+    def why_not_installed(self) -> str | None:
+        """Trials need an optimizer's package, and dry runs do not."""
+        if not (versions := self.setup.hardware.versions):  # a card that is only assumed
+            return None
+        wanted = [knobs for knobs in (self.baseline, *self._corners()) if needs_package(knobs, self.setup)]
+        return why_not_installed([knobs["optimizer"] for knobs in wanted], versions)
 
     def choices(self, name: str, earlier: Mapping[str, Value]) -> list[Value]:
         """The values of a knob that make a difference, given the knobs before it. Empty if it does not apply."""
@@ -39,7 +55,7 @@ class Space:
             return self._optimizers(dict(earlier))
         if name == "offload_optimizer" and earlier["zero_stage"] != 3 and values != ["nvme"]:
             values = [value for value in values if value != "nvme"]
-        if name == "offload_optimizer" and not self._optimizer_is_free:
+        if name == "offload_optimizer" and self._optimizer_may_not_run:
             values = [value for value in values if self._optimizers_that_run({**earlier, name: value})] or values
         return values
 
@@ -92,6 +108,11 @@ class Space:
         pinned = {name: effect_of(name, value, self.setup) for name, value in self.pins.items()}
         return all(ours.get(name, effect) == effect for name, effect in pinned.items())
 
+    @property
+    def _optimizer_may_not_run(self) -> bool:
+        """A free AdamW has an implementation for everything."""
+        return "optimizer" in self.values and not (self._optimizer_is_free and ADAMW in self.algorithms)
+
     def _is_moot(self, name: str, earlier: Mapping[str, Value]) -> bool:
         if name == "max_live_parameters":  # it only caps prefetching
             return earlier["prefetch_bucket_size"] == 0
@@ -107,7 +128,10 @@ class Space:
     def _baseline_values(self, given: Candidate) -> Candidate:
         values = knobs_of_base(self.setup) | given
         matched = self._with_matching_optimizer(values).get("optimizer")
-        if matched in _DEEPSPEED_OPTIMIZERS and "optimizer" not in given:
+        if matched == optimizer_of(self.setup.base) == "lion" and self.setup.base.get("optimizer"):
+            if needs_package(values, self.setup):
+                self.notes.append("The Lion of bitsandbytes stands in for DeepSpeed's, which cannot be built here.")
+        elif matched in _DEEPSPEED_OPTIMIZERS and "optimizer" not in given:
             unbuildable = why_not_value("optimizer", matched, self.setup)
             if (self.setup.on_cpu or unbuildable) and not why_not_value("optimizer", "adamw_torch_fused", self.setup):
                 values["optimizer"] = "adamw_torch_fused"
@@ -122,14 +146,16 @@ class Space:
             self.notes.append(f"{name} is inert in the installed DeepSpeed, so it is not searched.")
         if name in self.pins:
             return [self.pins[name]]
+        auto = [today, *knob.auto(self.setup)] if listed else []
+        if name == "optimizer":
+            auto = [value for value in auto if algorithm_of(value) == algorithm_of(today)]
+            listed = [*(listed or [today]), *self._added_optimizers(today)] if self.setup.optimizers else listed
         if listed is None:
             return [today]
         values = []
         for value in (in_elements(value, self.setup) for value in listed):
             if value == AUTO:
-                values += [
-                    auto for auto in (today, *knob.auto(self.setup)) if not why_not_value(name, auto, self.setup)
-                ]
+                values += [each for each in auto if not why_not_value(name, each, self.setup)]
             elif reason := why_not_value(name, value, self.setup):
                 if not any(other == AUTO or not why_not_value(name, other, self.setup) for other in listed):
                     raise BadInput(f"space: {name}={show_value(value)}: {reason}.")
@@ -140,6 +166,41 @@ class Space:
         for value in values or [today]:
             distinct.setdefault(effect_of(name, value, self.setup), value)
         return sorted(distinct.values(), key=lambda value: _position(name, value))
+
+    def _added_optimizers(self, today: Value) -> list[Value]:
+        added: list[Value] = [name for name in self.setup.optimizers if name != ADAMW]
+        if ADAMW in self.setup.optimizers and algorithm_of(today) != ADAMW:
+            implementations = KNOBS["optimizer"].auto(self.setup)
+            added += [value for value in implementations if not why_not_value("optimizer", value, self.setup)]
+        return added
+
+    def _corners(self) -> Iterator[Candidate]:
+        """Each optimizer under each stage and offload, which with the sub-groups is all that decides if it runs."""
+        if "optimizer" not in self.values:
+            return
+        rest = {name: self._closest(name, self._today[name], values) for name, values in self.values.items()}
+        names = ("zero_stage", "offload_optimizer", "optimizer")
+        for values in itertools.product(*(self.values[name] for name in names)):
+            yield self._applying(rest | dict(zip(names, values, strict=True)))
+
+    def _prune_to_what_runs(self) -> bool:
+        """Leaves out the stages under which none of the algorithms runs. False if that is all of them."""
+        if self.setup.optimizers and "optimizer" not in self.values:
+            reason = why_not_value("optimizer", self.setup.optimizers[0], self.setup)
+            self.notes.append(f"--optimizers has no effect: {reason}.")
+        if self.algorithms == [ADAMW]:
+            return True
+        stages, invalid = set(), {}
+        for corner in self._corners():
+            smallest = {"sub_group_size": self.values["sub_group_size"][0]}
+            if corner["optimizer"] not in ALGORITHMS or not why_not_together(corner | smallest, self.setup):
+                stages.add(corner["zero_stage"])
+            if corner["optimizer"] in ALGORITHMS and (reason := why_not_together(corner, self.setup)):
+                invalid[reason] = corner
+        self.invalid = [(corner, reason) for reason, corner in invalid.items()]
+        self.notes += [f"Not searched, because it cannot run: {reason}." for reason in invalid]
+        self._keep("zero_stage", [stage for stage in self.values["zero_stage"] if stage in stages])
+        return bool(stages)
 
     def _prune_to_pins(self) -> None:
         """A pin that switches something on holds for every candidate, so what cannot have it is left out."""
@@ -162,9 +223,13 @@ class Space:
         self.values[name] = values or self.values[name]
 
     def _optimizers(self, earlier: Candidate) -> list[Value]:
-        if not self._optimizer_is_free:
-            return self._optimizers_that_run(earlier) or self.values["optimizer"][:1]
-        values = self.values["optimizer"]
+        running = self._optimizers_that_run(earlier)
+        if self._optimizer_may_not_run:
+            return running or self.values["optimizer"][:1]
+        return self._adams(earlier) + [value for value in running if value in ALGORITHMS]
+
+    def _adams(self, earlier: Candidate) -> list[Value]:
+        values = [value for value in self.values["optimizer"] if value not in ALGORITHMS]
         if offloads_optimizer(earlier) and not self.setup.on_cpu:
             # torch's Adam on the host is several times slower than DeepSpeed's.
             values = values if why_not_value("optimizer", "adamw_cpu", self.setup) else ["adamw_cpu"]
@@ -173,11 +238,16 @@ class Space:
         return runnable or [TORCH_OPTIMIZERS[1]]
 
     def _optimizers_that_run(self, earlier: Candidate) -> list[Value]:
-        return [value for value in self.values["optimizer"] if not why_not_together(earlier | {"optimizer": value})]
+        values = self.values["optimizer"]
+        return [value for value in values if not why_not_together(earlier | {"optimizer": value}, self.setup)]
 
     def _closest(self, name: str, wanted: Value, choices: list[Value]) -> Value:
         if wanted in choices:
             return wanted
+        if name == "optimizer":  # the algorithm changes only where it must
+            for kept in (wanted, self._today[name]):
+                if same := [value for value in choices if algorithm_of(value) == algorithm_of(kept)]:
+                    return same[-1]
         if isinstance(wanted, str):
             return choices[-1]
         return min(choices, key=lambda value: abs(_position(name, value) - _position(name, wanted)))

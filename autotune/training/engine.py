@@ -4,12 +4,14 @@ import copy
 from typing import Any
 
 import deepspeed
+from deepspeed.accelerator import get_accelerator
 
-from autotune.spec.data import Candidate, Config
-from autotune.spec.ds_config import ops_needed
+from autotune.spec.data import Candidate, Config, get_key
+from autotune.spec.ds_config import CLIENT_OPTIMIZER, ops_needed
+from autotune.spec.errors import BadInput
 from autotune.training import ops
 from autotune.training.model_knobs import configure_model
-from autotune.training.optimizers import client_optimizer
+from autotune.training.optimizers import client_optimizer, leave_muon_uncompiled
 
 
 def start_engine(
@@ -23,8 +25,13 @@ def start_engine(
     config, optimizer = copy.deepcopy(ds_config), None
     if config.get("optimizer"):
         config["optimizer"]["params"] = (config["optimizer"].get("params") or {}) | (optimizer_options or {})
+    elif "optimizer" in knobs:
+        options = get_key(config, f"{CLIENT_OPTIMIZER}.params", {}) | (optimizer_options or {})
+        optimizer = client_optimizer(str(knobs["optimizer"]), parameters, options, model)
     else:
-        optimizer = client_optimizer(str(knobs["optimizer"]), parameters, optimizer_options or {})
+        raise BadInput("This config was tuned with a script's own optimizer. Pass that to deepspeed.initialize.")
+    if knobs.get("optimizer") == "muon" and get_accelerator().device_name() == "cpu":
+        leave_muon_uncompiled()
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, model_parameters=parameters, config=config)
     if knobs["compile"]:
         engine.compile()

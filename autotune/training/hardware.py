@@ -13,11 +13,12 @@ import torch
 from autotune.spec.data import Config
 from autotune.spec.facts import Hardware
 from autotune.spec.host import host_memory
+from autotune.spec.optimizers import PACKAGES
 from autotune.training import cuda
 
 
 def library_versions() -> dict[str, str]:
-    names = ("deepspeed", "torch", "transformers", "ray", "optuna")
+    names = ("deepspeed", "torch", "transformers", "ray", "optuna", *PACKAGES)
     versions = {"python": platform.python_version()}
     for name in names:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
