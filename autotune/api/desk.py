@@ -9,6 +9,7 @@ from typing import Any
 from autotune.api.local import local_workers, probe
 from autotune.launch.estimator import Estimator
 from autotune.launch.workers import Workers
+from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.inputs import Inputs
 from autotune.spec.space import Space
@@ -28,6 +29,8 @@ class Desk:
 
 @contextlib.contextmanager
 def open_desk(inputs: Inputs, check: Callable[[], None] = lambda: None) -> Iterator[Desk]:
+    if inputs.job.command:
+        raise BadInput("command: a script is never dry-run. Give --model in its place, or use `run`.")
     with contextlib.closing(local_workers()) as workers:
         hardware = inputs.job.gpu.hardware() if inputs.job.gpu else _present_hardware()
         yield Desk(inputs, probe(workers, inputs, lambda: None), hardware, Estimator(workers, check))

@@ -18,7 +18,12 @@ def local_workers(log: Path | None = None) -> Workers:
 
 def probe(workers: Workers, inputs: Inputs, check: Callable[[], None]) -> ModelFacts:
     """Builds the model without weights, and has DeepSpeed read the base config."""
-    facts = ModelFacts(**workers.start("autotune.training.probe:probe_model", inputs.model).answer(check))
+    if inputs.factory:
+        worker = workers.start("autotune.training.factory:probe_factory", inputs.factory.model_dump())
+    else:
+        lora = inputs.lora.model_dump() if inputs.lora else None
+        worker = workers.start("autotune.training.probe:probe_model", inputs.model, lora)
+    facts = ModelFacts(**worker.answer(check))
     base, _ = filled(inputs.base, facts.hidden_size, "fp32")
     try:
         workers.start("autotune.training.base_check:check_base", base).answer(check)

@@ -5,6 +5,7 @@ import math
 import statistics
 from pathlib import Path
 
+from autotune.api import survey
 from autotune.api.desk import Desk
 from autotune.api.local import local_workers, probe
 from autotune.api.stored_runner import StoredRunner
@@ -27,8 +28,10 @@ from autotune.spec.facts import Hardware
 from autotune.spec.inputs import Inputs
 from autotune.spec.outcome import Outcome, RunStatus
 from autotune.spec.record import Record
+from autotune.spec.script_job import surveyed
 from autotune.spec.setup import Setup
 from autotune.spec.space import Space
+from autotune.spec.workload import Launch
 from autotune.store.atomic import write_text
 from autotune.store.run_folder import RunFolder
 
@@ -48,19 +51,20 @@ class Run:
 
     def execute(self) -> Outcome:
         with self.folder.claimed(self._inputs.identity()), self.budget.catching_signals():
-            stored, records = self.folder.stored_setup(), self.folder.records()
+            records = self.folder.records()
+            stored = self._resumed_setup() if records else None
             status: RunStatus | None = None
             is_cut_short = False
             try:
                 with self._progress.shown():
-                    self._tune(stored if records else None, records)
+                    self._tune(stored, records)
             except Stopped as stop:
                 is_cut_short = not self._reason
                 self._reason = f"{self._reason}, and then {stop}" if self._reason else str(stop)
                 status = "interrupted" if self.budget.signal else None
             except RunFailed as error:
                 self._reason, status = str(error), "failed"
-            if not self._advisor and stored and records:  # stopped before it was under way again
+            if not self._advisor and stored:  # stopped before it was under way again
                 self._advisor = Advisor(self._inputs.space(stored), lambda *_: "it was stopped", lambda: 0)
             if self._advisor:
                 outcome = conclude(self._advisor, self.folder.records(), str(self._reason), status, self._advice)
@@ -70,6 +74,13 @@ class Run:
                 outcome = outcome.model_copy(update={"status": "failed", "closest": None})
             self._save(outcome)
             return outcome
+
+    def _resumed_setup(self) -> Setup | None:
+        if not (stored := self.folder.stored_setup()):
+            return None
+        if stored.script:
+            self._inputs = surveyed(self._inputs, stored.script, stored.on_cpu)
+        return stored.model_copy(update={"factory": self._inputs.factory})
 
     def _tune(self, stored: Setup | None, records: list[Record]) -> None:
         verb = f"Resuming after {len(records)} trials" if records else "Starting"
@@ -112,10 +123,21 @@ class Run:
 
     def _prepare(self, pool: Pool, workers: Workers, stored: Setup | None) -> Space:
         inputs, check = self._inputs, self.budget.check
-        gpus = pool.connect(stored.gpus if stored else self._job.gpus, self._cpu_ranks, check)
-        inputs.check_batch(gpus)
-        facts = probe(workers, inputs, check)
+        launch = self._read_launch(workers) if self._job.command and not stored else None
+        wanted = stored.gpus if stored else self._job.gpus or (launch.gpus if launch else None)
+        gpus = pool.connect(wanted, self._cpu_ranks, check)
+        if not self._job.command:
+            inputs.check_batch(gpus)
+            facts = probe(workers, inputs, check)
         hardware = pool.reserve(min(_MOST_SLOTS, self._job.trials or _MOST_SLOTS), check)
+        if launch:
+            self._progress.say(survey.WARNING)
+            script = survey.survey_script(
+                pool, workers, inputs, launch, hardware, gpus, self.folder.log("survey"), check
+            )
+            self._inputs = inputs = surveyed(inputs, script, hardware.device == "cpu")
+        if inputs.survey:
+            facts = inputs.survey.facts
         if stored:
             self._check_same_machine(stored.hardware, hardware)
         space = inputs.space(stored or inputs.setup(facts, hardware, gpus, hardware.count))
@@ -129,6 +151,15 @@ class Run:
             space = inputs.space(inputs.setup(facts, hardware, gpus, hardware.count))
         self.folder.save_setup(space.setup)
         return space
+
+    def _read_launch(self, workers: Workers) -> Launch:
+        worker = workers.start("autotune.training.script.launchers:read_launch", self._job.command)
+        launch = Launch(**worker.answer(self.budget.check))
+        if launch.gpus and self._job.gpus and launch.gpus != self._job.gpus:
+            self._progress.say(
+                f"Trials have {self._job.gpus} ranks, as --gpus says, where the command has {launch.gpus}."
+            )
+        return launch
 
     def _earlier(self, setup: Setup) -> list[Record]:
         """The warm start's trials, its winner first. On other hardware only their knobs say anything."""

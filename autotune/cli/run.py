@@ -1,10 +1,23 @@
 """`autotune run`."""
 
+from typing import Any
+
 import typer
+from typer.core import TyperCommand
 
 from autotune.cli import options
 
 _EXIT_STATUS = {"ok": 0, "failed": 1, "nothing_fits": 3, "interrupted": 130}
+
+
+class RunCommand(TyperCommand):
+    def parse_args(self, context: Any, args: list[str]) -> list[str]:
+        """Whatever follows `--` is the user's own command."""
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(context, args[:end])
+        if end < len(args):
+            context.meta["command"] = args[end + 1 :]
+        return rest
 
 
 def run(
@@ -35,7 +48,10 @@ def run(
     ray_address: options.RayAddress = None,
     as_json: options.Json = False,
 ) -> None:
-    """Search with real trials. Without a model, tunes a small built-in job."""
+    """Search with real trials. To tune your own script, end with: -- python train.py ...
+
+    Without a model or a script, tunes a small built-in job.
+    """
     from autotune.api import demo
     from autotune.report import summary
     from autotune.report.progress import Progress
@@ -44,7 +60,9 @@ def run(
     from autotune.spec.job import read_job
 
     given, progress = options.job_options(context), Progress()
-    is_demo = job is None and model is None
+    if "command" in context.meta:
+        given["command"] = context.meta["command"]
+    is_demo = job is None and model is None and "command" not in given
     inputs = Inputs.read(read_job(job, demo.JOB | given if is_demo else given))
     if is_demo:
         progress.say("No model was given, so this tunes a small built-in job. Give --model to tune yours.")

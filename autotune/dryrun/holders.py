@@ -10,6 +10,7 @@ import torch
 
 from autotune.dryrun.ledger import Ledger
 from autotune.spec.data import Phase
+from autotune.training.layers import hugging_face_part, shape_of
 from autotune.training.meter import tensors_in
 
 _COMMUNICATING = ("all_gather_dtype", "reduce_scatter", "allreduce", "avg_scatter", "setup_buckets")
@@ -35,7 +36,7 @@ class Holders:
         if origin not in (_ENGINE, _MODEL):
             return origin if origin != _PASSING else "other"
         if origin == _ENGINE or self.phase in ("start_up", "update"):
-            return _ENGINE_BY_PHASE[self.phase]
+            return _ENGINE_BY_PHASE.get(self.phase, "other")
         if self.phase == "backward" and tuple(shape) in self._embedding_shapes:
             return "gradients"  # a tied embedding's waits through the whole backward pass
         return "logits" if len(shape) > 1 and shape[-1] == self._vocabulary else "activations"
@@ -50,10 +51,10 @@ class Holders:
     def learn(self, engine: Any) -> None:
         """Once the engine stands, its attributes tell what start-up allocated."""
         model, zero = engine.module, engine.optimizer
-        self._vocabulary = model.config.get_text_config().vocab_size
-        weight = model.get_input_embeddings().weight
-        shape = tuple(getattr(weight, "ds_shape", weight.shape))
-        self._embedding_shapes = {shape, shape[::-1]}
+        if (pretrained := hugging_face_part(model)) and pretrained.main_input_name == "input_ids":
+            self._vocabulary = pretrained.config.get_text_config().vocab_size
+            shape = shape_of(pretrained.get_input_embeddings().weight)
+            self._embedding_shapes = {shape, shape[::-1]}
         masters = [p for group in engine.basic_optimizer.param_groups for p in group["params"]]
         states = [list(state.values()) for state in engine.basic_optimizer.state.values()]
         self._name("optimizer_state", [masters, states, getattr(zero, "fp32_partitioned_groups_flat", None)])

@@ -17,9 +17,10 @@ from autotune.dryrun.request import DryRank, DryRequest
 from autotune.dryrun.tally import Tally
 from autotune.spec.data import Config, Phase
 from autotune.spec.estimate import Work
-from autotune.training import loop, ops
+from autotune.training import ops
 from autotune.training.device import Device
 from autotune.training.live import read_live
+from autotune.training.loop import Loop
 from autotune.training.observer import Observer
 
 _WORTH_A_RANK = 0.002  # of the peak
@@ -43,7 +44,9 @@ class DryDevice(Device):
         peak, time = self.ledger.take_peak()
         if peak > self.peak:
             self.peak, self.peak_time = peak, time
-        self.work.append(self.tally.take())
+        work = self.tally.take()
+        if self.holders.phase != "evaluate":
+            self.work.append(work)
         return peak
 
     def highest(self, values: list[float]) -> list[float]:
@@ -63,11 +66,12 @@ def dry_run(given: Config) -> Config:
     _pose_as_rank(request.rank, trial.gpus)
     observer = Observer(device, trial.schedule, device.enter)
     with device.mode:
-        engine = loop.start_up(trial, device)
+        loop = Loop(trial, device)
+        engine = loop.engine
         device.holders.learn(engine)
         if trial.device == "cuda":
             device.ledger.hold(like_cuda.cublas_workspaces(request.capability), True, "other")
-        loop.train(engine, trial, device, observer)
+        loop.train(observer)
         calls = device.work[-3 * engine.gradient_accumulation_steps() :]
         peaks = observer.report()["phase_peak_bytes"]
     return DryRank(

@@ -29,10 +29,15 @@ class Estimator:
 
     def __call__(self, setup: Setup, candidate: Candidate, shortcuts: bool = True) -> Estimate | str:
         """An estimate, or why there is none."""
+        if not setup.model and not setup.factory:
+            return "the script's model cannot be rebuilt from a Hugging Face config"
         knobs, caveat = _nearest_without_data(candidate)
+        if "optimizer" in setup.absent_knobs:
+            knobs["optimizer"] = "adamw_torch"
+            caveat = "the script's own optimizer cannot be dry-run, so these are the figures for AdamW"
         if not self._deepspeed.startswith(TESTED_DEEPSPEED):
             caveat = f"dry runs are tested with DeepSpeed {TESTED_DEEPSPEED}x, and this is {self._deepspeed}"
-        trial = Trial.of(setup, knobs, _TWO_UPDATES)
+        trial = Trial.of(setup.model_copy(update={"script": None}), knobs, _TWO_UPDATES)
         accumulation = trial.accumulation
         request = DryRequest(trial=trial, rank=0, capability=setup.card.capability, shortcuts=shortcuts)
         try:

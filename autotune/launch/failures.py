@@ -62,7 +62,7 @@ def classify(failure: Failure) -> Status:
         return "oom"
     if says(_MACHINE):
         raise MachineFault(_first_words(failure.message))
-    return "failed"
+    return "invalid" if failure.message.startswith("KnobIgnored") else "failed"
 
 
 def name_ending(nodes: list[NodeState], host_limit: int | None) -> Ending | None:

@@ -20,6 +20,7 @@ class Start(NamedTuple):
     request: Path
     log: Path
     environment: dict[str, str]
+    fresh: bool  # gets an interpreter of its own, whatever was preloaded
 
 
 def main() -> None:
@@ -56,7 +57,7 @@ def _serve(connection: Connection, fresh: bool) -> None:
             start = Start(*connection.recv())
             if (pid := os.fork()) == 0:
                 connection.close()
-                _become_task(start, fresh)
+                _become_task(start, fresh or start.fresh)
             running[pid] = start.request
             connection.send((start.request, pid, None))
         while running and (ended := os.waitpid(-1, os.WNOHANG))[0]:

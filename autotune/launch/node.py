@@ -108,6 +108,7 @@ class Node:
                 environment=interfaces
                 | {name: str(value) for name, value in (shared | {"RANK": rank, "LOCAL_RANK": local}).items()},
                 log=self._folder / f"rank{rank}.log",
+                fresh=trial.script is not None,
             )
             for local, rank in enumerate(ranks)
         }

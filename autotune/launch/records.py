@@ -23,7 +23,7 @@ def make_record(number: int, trial: Trial, nodes: list[NodeState], ending: Endin
             f"its peak of {format_size(values['peak_bytes'])} is over the cap of {format_size(values['cap_bytes'])}"
         )
         ending = Ending("oom", reason, 0)
-    if ending.status == "ok":
+    if ending.status == "ok" and trial.purpose != "survey":
         values |= _speed(trial, reports)
         ending = _judge(trial, reports, values)
         if ending.status == "wrong":

@@ -80,7 +80,12 @@ class Workers:
         self._reader.start()
 
     def start(
-        self, function: str, *arguments: object, environment: dict[str, str] | None = None, log: Path | None = None
+        self,
+        function: str,
+        *arguments: object,
+        environment: dict[str, str] | None = None,
+        log: Path | None = None,
+        fresh: bool = False,
     ) -> Worker:
         worker = Worker(self.scratch / f"{next(self._numbers)}.request", log or self.log)
         with self._lock:
@@ -90,7 +95,7 @@ class Workers:
             self._running[worker.request] = worker
             with contextlib.suppress(ConnectionError, FileNotFoundError):  # the reader then ends the worker
                 worker.request.write_text(json.dumps({"function": function, "arguments": arguments}))
-                self._connection.send((worker.request, worker.log, environment or {}))
+                self._connection.send((worker.request, worker.log, environment or {}, fresh))
         return worker
 
     def close(self) -> None:

@@ -4,10 +4,13 @@ from autotune.search.advisor import Advisor
 from autotune.search.confirm import Confirmation
 from autotune.search.effects import front, knob_effects
 from autotune.spec import fit
+from autotune.spec.data import Config
 from autotune.spec.ds_config import build_config
 from autotune.spec.outcome import Best, Closest, Outcome, RunStatus
 from autotune.spec.outside_config import outside_config
 from autotune.spec.record import Record
+from autotune.spec.script_steps import script_steps
+from autotune.spec.setup import Setup
 from autotune.spec.space import Space
 
 
@@ -36,7 +39,7 @@ def conclude(
         best = Best(
             **dict(record.model_copy(update={"status": "ok", "reason": None})),
             ds_config=config,
-            outside_config=outside_config(record.knobs, config, record.environment),
+            outside_config=_outside_config(space.setup, record, config),
             confirmed=bool(winner.runs),
             same_model=confirmation.same_model(winner) or "not checked",
         )
@@ -47,6 +50,16 @@ def conclude(
     if closest := find_closest(space, searched):
         return outcome.model_copy(update={"closest": closest, "advice": advice, "status": status or "nothing_fits"})
     return outcome
+
+
+def _outside_config(setup: Setup, record: Record, config: Config) -> list[str]:
+    if setup.script and setup.script.survey:
+        return script_steps(setup.script.survey, record.knobs, config, record.environment)
+    steps = outside_config(record.knobs, config, record.environment)
+    if setup.factory:  # its model is built whole, and checkpointed by `initialize`
+        kept = [step for step in steps if step.startswith(("optimizer", "environment"))]
+        return ["engine: result.initialize(model) sets checkpointing, attention, compile and the optimizer", *kept]
+    return steps
 
 
 def find_closest(space: Space, records: list[Record]) -> Closest | None:

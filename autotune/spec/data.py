@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 Config = dict[str, Any]
 Value = bool | int | str
 Candidate = dict[str, Value]
-Phase = Literal["start_up", "forward", "backward", "update", "save"]
+Phase = Literal["start_up", "forward", "backward", "update", "evaluate", "save"]
 
 
 class Data(BaseModel):

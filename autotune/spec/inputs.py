@@ -3,16 +3,18 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from autotune.spec import base_config
 from autotune.spec.base_file import BaseFile, read_base
 from autotune.spec.cards import card_of
+from autotune.spec.command import read_command, scripts_digest
 from autotune.spec.data import Config, get_key
 from autotune.spec.ds_config import OFFLOADS
 from autotune.spec.errors import BadInput
+from autotune.spec.factory import pack_factory
 from autotune.spec.facts import Hardware, ModelFacts, Precision
 from autotune.spec.job import Job
 from autotune.spec.model_config import read_model_config
@@ -21,14 +23,17 @@ from autotune.spec.setup import Setup
 from autotune.spec.space import Space
 from autotune.spec.space_file import Listing, read_space
 from autotune.spec.units import format_size
-from autotune.spec.workload import Lora
+from autotune.spec.workload import Factory, Lora, Script, Survey
 
 DEFAULT_SEQ_LEN = 1024
 DEFAULT_DEVICE_BATCH = 8
 USABLE_SHARE = 0.95  # of free memory, where no limit is given
 
 # These may change between one start of a run and the next. Files count by their content.
-_NOT_IDENTITY = {"gpu", "warm_start", "trials", "time", "trial_timeout", "out", "ray_address", "model", "base", "space"}
+_NOT_IDENTITY = {"gpu", "warm_start", "trials", "time", "trial_timeout", "out", "ray_address"}
+_BY_CONTENT = {"model", "batches", "loss", "base", "space"}
+_OF_A_MODEL = ("lora_rank", "lora_targets", "generate")
+_OF_THE_SCRIPT = ("model", "baseline", "optimizers", *_OF_A_MODEL)
 
 
 @dataclass(frozen=True)
@@ -38,23 +43,37 @@ class Inputs:
     base: Config
     listing: Listing
     base_file: BaseFile
+    factory: Factory | None = None
+    script: Script | None = None  # once it has been surveyed
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, job: Job, check_batch: bool = True) -> "Inputs":
         """Checks everything that can be checked without loading torch."""
-        if job.model is None:
-            raise BadInput("model: is missing. Give --model with a Hub id, or a folder with a config.json.")
+        _check_workload(job)
         base, listing = read_base(job.base), read_space(job.space)
-        if job.gpus and check_batch:
+        if job.gpus and check_batch and not job.command:
             _global_batch(job, base.config, job.gpus)
-        return cls(job, read_model_config(job.model), base.config, listing, base)
+        if callable(job.model):
+            return cls(job, {}, base.config, listing, base, pack_factory(job.model, job.batches, job.loss))
+        return cls(job, read_model_config(job.model) if job.model else {}, base.config, listing, base)
 
     @property
     def model_name(self) -> str:
+        if command := self.job.command:
+            return next((word for word in command if word.endswith(".py")), "script")
+        if self.factory:
+            return self.factory.name
         return self.job.model if isinstance(self.job.model, str) else str(self.model["model_type"])
 
     @property
+    def survey(self) -> Survey | None:
+        return self.script.survey if self.script else None
+
+    @property
     def lora(self) -> Lora | None:
+        if self.survey:
+            return self.survey.lora
         return Lora(rank=self.job.lora_rank, targets=self.job.lora_targets) if self.job.lora_rank else None
 
     @property
@@ -69,12 +88,14 @@ class Inputs:
 
     def identity(self) -> Config:
         """What makes two jobs the same job."""
-        content = {"model": self.model, "base": self.base, "space": self.listing}
-        return dict(json.loads(json.dumps(self.job.model_dump(exclude=_NOT_IDENTITY) | content, default=str)))
+        content: Config = {"model": self.model, "base": self.base, "space": self.listing}
+        content["code"] = self.factory.digest if self.factory else self.job.command and scripts_digest(self.job.command)
+        keys = self.job.model_dump(exclude=_NOT_IDENTITY | _BY_CONTENT)
+        return dict(json.loads(json.dumps(keys | content, default=str)))
 
     def default_folder(self) -> Path:
         digest = hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
-        return Path("runs") / f"{Path(self.model_name).name}-{digest[:8]}"
+        return Path("runs") / f"{Path(self.model_name).name.removesuffix('.py')}-{digest[:8]}"
 
     def check_batch(self, gpus: int) -> None:
         _global_batch(self.job, self.base, gpus)
@@ -83,7 +104,7 @@ class Inputs:
         return Space(setup, self.listing, self.job.baseline, self.job.set)
 
     def setup(self, facts: ModelFacts, hardware: Hardware, gpus: int, per_node: int | None = None) -> Setup:
-        job, notes = self.job, list(self.base_file.warnings)
+        job, notes = self.job, self.base_file.warnings + self.notes
         precision = self._precision(hardware)
         base, assumed = base_config.filled(self.base, facts.hidden_size, precision)
         if assumed:
@@ -112,11 +133,13 @@ class Inputs:
             nvme_path=job.nvme_path or _nvme_path(base),
             seed=job.seed,
             notes=notes,
-            assumed_keys=list(assumed),
+            assumed_keys=self.survey.auto_keys if self.survey else list(assumed),
             optimizers=job.optimizers,
             lora=self.lora,
             generate=job.generate,
-            absent_knobs=[] if facts.attentions else ["attention"],
+            factory=self.factory,
+            script=self.script,
+            absent_knobs=["attention"] * (not facts.attentions) + (self.survey.absent_knobs if self.survey else []),
         )
 
     def _precision(self, hardware: Hardware) -> Precision:
@@ -129,6 +152,12 @@ class Inputs:
 
     def _seq_len(self, facts: ModelFacts, notes: list[str]) -> int:
         most = facts.max_positions
+        if facts.batch_length:
+            if self.job.seq_len not in (None, facts.batch_length) and facts.batch_length > 1:
+                raise BadInput(f"seq_len: batches gives {facts.batch_length} tokens a row. Leave seq_len out.")
+            seq_len = self.job.seq_len or facts.batch_length
+            notes += ["The batches hold no tokens, so a sample counts as one."] * (seq_len == 1)
+            return seq_len
         if not self.job.seq_len:
             seq_len = min(DEFAULT_SEQ_LEN, most or DEFAULT_SEQ_LEN)
             notes.append(f"The sequence length is {seq_len}. Give --seq-len with your longest.")
@@ -137,7 +166,7 @@ class Inputs:
             raise BadInput(
                 f"seq_len: this model has no position past {most}. The nearest to {self.job.seq_len} is {most}."
             )
-        if self.job.seq_len < 2:
+        if self.job.seq_len < 2 and not self.script:
             raise BadInput("seq_len: a language model needs two tokens to learn from. The nearest is 2.")
         return self.job.seq_len
 
@@ -151,6 +180,22 @@ class Inputs:
             notes.append(f"{hardware.name} has only {format_size(free)} free, so the limit is lower than --memory.")
             return _usable(free)
         return limit or _usable(free)
+
+
+def _check_workload(job: Job) -> None:
+    if job.command:
+        read_command(job.command)
+    elif job.model is None:
+        raise BadInput("model: is missing. Give --model with a Hub id, or a folder with a config.json.")
+    has_factory = callable(job.model)
+    for keys, is_out_of_place, why in (
+        (_OF_THE_SCRIPT, job.command, "a script brings its own. Leave it out, and set it in the script"),
+        (_OF_A_MODEL, has_factory, "needs a Hugging Face model by its config. Do that inside your function"),
+        (("batches", "loss"), not has_factory, "goes with a function as the model. Give one, or leave this out"),
+        (("lora_targets",), not job.lora_rank, "has no adapters to place. Give --lora-rank too"),
+    ):
+        if is_out_of_place and (key := next((key for key in keys if getattr(job, key)), None)):
+            raise BadInput(f"{key}: {why}.")
 
 
 def _usable(free_bytes: int | None) -> int | None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, ValidationError
 
 from autotune.spec.cards import Card, parse_card
+from autotune.spec.command import parse_words
 from autotune.spec.data import Candidate, Config, Data
 from autotune.spec.errors import BadInput, suggest
 from autotune.spec.facts import Precision
@@ -33,6 +34,10 @@ def _text(value: object) -> str:
 
 def _text_or_content(value: object) -> str | Config:
     return value if isinstance(value, dict) else _text(value)
+
+
+def _model(value: object) -> object:
+    return value if callable(value) else _text_or_content(value)
 
 
 def _knob_values(given: object) -> Candidate:
@@ -64,11 +69,15 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 Text = Annotated[str, BeforeValidator(_text)]
 TextOrContent = Annotated[str | Config, BeforeValidator(_text_or_content)]
 Names = Annotated[list[str], BeforeValidator(_names)]
+Function = Callable[..., Any]
 KnobValues = Annotated[Candidate, BeforeValidator(_knob_values)]
 
 
 class Job(Data):
-    model: TextOrContent | None = None
+    model: Annotated[str | Config | Function, BeforeValidator(_model)] | None = None
+    batches: Function | None = None
+    loss: Function | None = None
+    command: Annotated[list[str], BeforeValidator(parse_words)] | None = None
     seq_len: Count | None = None
     global_batch: Count | None = None
     gpus: Count | None = None

@@ -6,7 +6,7 @@ from autotune.spec.data import Candidate, Config, Data, Phase
 from autotune.spec.estimate import Estimate
 
 Status = Literal["ok", "oom", "host_oom", "slow", "timeout", "wrong", "invalid", "failed", "interrupted"]
-Purpose = Literal["search", "confirm", "check"]
+Purpose = Literal["search", "confirm", "check", "survey"]
 
 
 class Failure(Data):

@@ -9,11 +9,12 @@ from autotune.spec.estimate import Estimate
 from autotune.spec.facts import DeviceKind, Precision
 from autotune.spec.record import Purpose
 from autotune.spec.setup import Setup
+from autotune.spec.workload import Factory, Lora, Script
 
 # A trial must not report to the user's trackers, or hand itself to DeepSpeed's own autotuner.
-# A schedule costs nothing, and its warm-up would keep the weights from changing.
-_OFF_IN_TRIALS = ("scheduler", "tensorboard", "wandb", "comet", "csv_monitor", "autotuning")
+OFF_IN_TRIALS = ("tensorboard", "wandb", "comet", "csv_monitor", "autotuning")
 _LOW_LOSS_SCALE_POWER = 4
+_UPDATES_OF_VARYING_LENGTH = 5
 
 
 class Schedule(Data):
@@ -52,9 +53,15 @@ class Trial(Data):
     schedule: Schedule = Schedule()
     purpose: Purpose = "search"
     estimate: Estimate | None = None
+    lora: Lora | None = None
+    generate: int | None = None
+    factory: Factory | None = None
+    script: Script | None = None
 
     @classmethod
     def of(cls, setup: Setup, candidate: Candidate, schedule: Schedule | None = None, **fields: Any) -> "Trial":
+        # A check needs weights and batches of its own, so it runs in our loop.
+        script = None if fields.get("purpose") == "check" else setup.script
         return cls(
             model=setup.model,
             seq_len=setup.seq_len,
@@ -66,7 +73,11 @@ class Trial(Data):
             seed=setup.seed,
             knobs=candidate,
             ds_config=build_config(setup, candidate),
-            schedule=schedule or Schedule(),
+            schedule=_for_script(schedule or Schedule(), script),
+            lora=setup.lora,
+            generate=setup.generate,
+            factory=setup.factory,
+            script=script,
             **fields,
         )
 
@@ -82,6 +93,10 @@ class Trial(Data):
     def accumulation_run(self) -> int:
         return min(self.accumulation, self.schedule.most_accumulation or self.accumulation)
 
+    @property
+    def micro_steps_left_out(self) -> int:
+        return 0 if self.purpose == "survey" else self.accumulation - self.accumulation_run
+
     def record_fields(self) -> Config:
         return {"knobs": self.knobs, "purpose": self.purpose, "estimate": self.estimate}
 
@@ -90,9 +105,19 @@ class Trial(Data):
         config = copy.deepcopy(self.ds_config)
         config["gradient_accumulation_steps"] = self.accumulation_run
         config["train_batch_size"] = self.accumulation_run * int(self.knobs["micro_batch"]) * self.gpus
-        for section in _OFF_IN_TRIALS:
+        for section in OFF_IN_TRIALS:
             config.pop(section, None)
+        if not self.script:  # a schedule costs nothing, and its warm-up would keep the weights from changing
+            config.pop("scheduler", None)
         if self.precision == "fp16" and not get_key(config, "fp16.loss_scale"):
             # From the usual 2**16, the first updates would all be skipped while the scale comes down.
             set_key(config, "fp16.initial_scale_power", _LOW_LOSS_SCALE_POWER)
         return config
+
+
+def _for_script(schedule: Schedule, script: Script | None) -> Schedule:
+    survey = script.survey if script else None
+    if survey and survey.lengths_vary:  # whole updates, and always as many, so that all trials time the same tokens
+        timed = dict.fromkeys(("least_timed", "most_timed"), _UPDATES_OF_VARYING_LENGTH)
+        return schedule.model_copy(update=timed | {"most_accumulation": None})
+    return schedule.model_copy(update={"most_accumulation": None}) if survey and survey.sets_accumulation else schedule

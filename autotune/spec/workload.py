@@ -1,8 +1,67 @@
-"""What is trained, beyond a Hugging Face model's config."""
+"""What is trained, where that is more than a Hugging Face model's config."""
 
-from autotune.spec.data import Data
+from typing import Literal
+
+from autotune.spec.data import Candidate, Config, Data
+from autotune.spec.facts import ModelFacts
+
+Framework = Literal["trainer", "accelerate", "deepspeed"]
 
 
 class Lora(Data):
     rank: int
     targets: list[str] = []  # module names; empty for PEFT's defaults
+
+
+class Factory(Data):
+    """The user's functions that make a model, its batches and its loss."""
+
+    name: str
+    pickled: str  # the three of them, in base 64
+    digest: str  # the same from one Python session to the next, which the pickle is not
+    import_paths: list[str]
+
+
+class Launch(Data):
+    """How one rank of the user's script is started, once its launcher is taken away."""
+
+    target: str  # a file, or a module
+    is_module: bool = False
+    arguments: list[str] = []
+    folder: str  # the working directory
+    environment: dict[str, str] = {}
+    passes_local_rank: bool = False
+    gpus: int | None = None  # that the launcher was asked for
+
+
+class Survey(Data):
+    """What the script does when left to itself."""
+
+    framework: Framework
+    ds_config: Config  # as the engine got it
+    auto_keys: list[str] = []  # that the framework filled in
+    facts: ModelFacts
+    model: Config = {}  # the Hugging Face config, if our own loop would build the same model from it
+    lora: Lora | None = None
+    knobs: Candidate = {}  # those outside the config
+    pinned: dict[str, str] = {}  # knobs that cannot be changed from outside, and why
+    sets_accumulation: bool = False  # the script, and not the config, says when to update
+    has_evaluation: bool = False
+    has_input_ids: bool = False
+    has_tokens: bool = False
+    shortest: int | None = None  # of the batches seen, in their second dimension
+    longest: int | None = None
+
+    @property
+    def absent_knobs(self) -> list[str]:
+        """The script has a value for them that no knob has."""
+        return [name for name in ("attention", "optimizer") if name in self.pinned and name not in self.knobs]
+
+    @property
+    def lengths_vary(self) -> bool:
+        return self.shortest != self.longest
+
+
+class Script(Data):
+    launch: Launch
+    survey: Survey | None = None  # None while that is being made

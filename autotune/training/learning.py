@@ -8,6 +8,7 @@ import torch
 
 from autotune.spec.data import Config
 from autotune.spec.ds_config import optimizer_is_a_knob
+from autotune.training.layers import width_of
 
 _SAMPLED_WEIGHTS = 256
 
@@ -25,6 +26,16 @@ def switch_off_randomness(config: Any) -> None:
                 setattr(part, key, 0.0)
 
 
+def switch_off_dropout(model: Any) -> None:
+    """In a model that is already built."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.modules.dropout._DropoutNd):
+            module.p = 0.0
+        for key, value in vars(module).items():
+            if isinstance(value, float) and "drop" in key:
+                setattr(module, key, 0.0)
+
+
 def seed_by_name(model: Any) -> None:
     """Under zero.Init the same seed gives other weights, so each parameter is seeded by its name."""
     for name, parameter in model.named_parameters():
@@ -38,5 +49,5 @@ def seed_by_name(model: Any) -> None:
 
 def check_options(model: Any, ds_config: Config) -> Config:
     """For the optimizer: a rate at which the loss falls within a few updates, yet smoothly."""
-    width = model.get_input_embeddings().embedding_dim
+    width = width_of(model)
     return {"lr": min(1e-3, 0.1 / width)} if optimizer_is_a_knob(ds_config) else {}

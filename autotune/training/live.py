@@ -2,26 +2,16 @@
 
 from typing import Any
 
-from transformers.modeling_layers import GradientCheckpointingLayer
-
 from autotune.spec.data import Config
+from autotune.training.model_knobs import read_model_knobs
 from autotune.training.optimizers import optimizer_name
 
 
 def read_live(engine: Any) -> Config:
-    model = engine.module
-    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
-    checkpointed = [layer for layer in layers if layer.gradient_checkpointing]
     return {
         "micro_batch": engine.train_micro_batch_size_per_gpu(),
         "accumulation": engine.gradient_accumulation_steps(),
-        "checkpointed_layers": len(checkpointed),
-        # transformers wraps torch's checkpoint function only to offload.
-        "offload_activations": any(
-            layer._gradient_checkpointing_func.func.__name__ != "checkpoint" for layer in checkpointed
-        ),
-        "compile": model._compiled_call_impl is not None,
-        "attention": model.config._attn_implementation,
+        **read_model_knobs(engine.module),
         "optimizer": optimizer_name(engine.basic_optimizer),
         **_zero_settings(engine),
     }

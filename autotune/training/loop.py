@@ -3,25 +3,40 @@
 from typing import Any
 
 from autotune.spec.trial import Trial
-from autotune.training import learning, workload
+from autotune.training import learning
 from autotune.training.device import Device
 from autotune.training.engine import start_engine
+from autotune.training.factory import FactoryWorkload
+from autotune.training.generation import rehearse_generation
 from autotune.training.observer import Observer
+from autotune.training.workload import LanguageModelWorkload
 
 
-def start_up(trial: Trial, device: Device) -> Any:
-    config = trial.engine_config()
-    model = workload.build_model(trial, config, device.name)
-    if trial.purpose != "check":
-        return start_engine(model, config, trial.knobs)
-    learning.seed_by_name(model)
-    return start_engine(model, config, trial.knobs, optimizer_options=learning.check_options(model, config))
+class Loop:
+    def __init__(self, trial: Trial, device: Device) -> None:
+        """Builds the model and starts its engine."""
+        self._trial = trial
+        self._workload = (
+            FactoryWorkload(trial, trial.factory, device.name)
+            if trial.factory
+            else LanguageModelWorkload(trial, device.name)
+        )
+        config, options = trial.engine_config(), None
+        model = self._workload.build_model(config)
+        if trial.purpose == "check":
+            learning.seed_by_name(model)
+            options = learning.check_options(model, config)
+        self.engine: Any = start_engine(model, config, trial.knobs, optimizer_options=options)
 
-
-def train(engine: Any, trial: Trial, device: Device, observer: Observer) -> None:
-    observer.attach(engine)
-    batches = workload.batches(trial, engine.module, engine.global_rank, device.name)
-    while not observer.done:
-        # Only the loss is kept: the logits would otherwise live on through the next forward pass.
-        engine.backward(engine(**next(batches)).loss)
-        engine.step()
+    def train(self, observer: Observer) -> None:
+        engine, tokens = self.engine, self._trial.generate
+        batches = self._workload.batches(engine.module, engine.global_rank)
+        if tokens:
+            observer.rehearse(
+                "evaluate", lambda: rehearse_generation(engine.module, next(batches)["input_ids"], tokens)
+            )
+        observer.attach(engine)
+        while not observer.done:
+            # Only the loss is kept: the logits would otherwise live on through the next forward pass.
+            engine.backward(self._workload.loss(engine, next(batches)))
+            engine.step()

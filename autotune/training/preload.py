@@ -4,7 +4,7 @@ import importlib
 
 for _module in (
     "autotune.training.rank",
-    "autotune.training.probe",
+    "autotune.training.loop",
     "autotune.training.base_check",
     "deepspeed.module_inject.auto_ep_layer",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # every engine imports it, and with it torch's compiler

@@ -11,6 +11,7 @@ from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, suggest
 from autotune.spec.trial import Trial
 from autotune.training import learning
+from autotune.training.lora import with_adapters
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -47,33 +48,41 @@ def _with_own_head(model_class: Any) -> Any:
     )
 
 
-def build_model(trial: Trial, ds_config: Config, device: str) -> Any:
-    model_class, config = model_class_and_config(trial.model)
-    if trial.purpose == "check":
-        learning.switch_off_randomness(config)
-    options = {"attn_implementation": trial.knobs["attention"], "dtype": DTYPES[trial.precision]}
-    torch.manual_seed(trial.seed)
-    if trial.knobs["zero_stage"] != 3:
-        with torch.device(device):
-            return model_class._from_config(config, **options).train()
-    # While this object lives, transformers builds models under zero.Init.
-    sharded = HfDeepSpeedConfig(ds_config)
-    model = model_class._from_config(config, **options).train()
-    model._autotune_ds_config = sharded
-    return model
+class LanguageModelWorkload:
+    def __init__(self, trial: Trial, device: str) -> None:
+        self._trial, self._device = trial, device
 
+    def build_model(self, ds_config: Config) -> Any:
+        trial = self._trial
+        model_class, config = model_class_and_config(trial.model)
+        if trial.purpose == "check":
+            learning.switch_off_randomness(config)
+        options = {"attn_implementation": trial.knobs.get("attention"), "dtype": DTYPES[trial.precision]}
+        torch.manual_seed(trial.seed)
+        if trial.knobs["zero_stage"] != 3:
+            with torch.device(self._device):
+                return with_adapters(model_class._from_config(config, **options), trial.lora).train()
+        # While this object lives, transformers builds models under zero.Init.
+        self._sharding = HfDeepSpeedConfig(ds_config)
+        return with_adapters(model_class._from_config(config, **options), trial.lora).train()
 
-def batches(trial: Trial, model: Any, rank: int, device: str) -> Iterator[dict[str, torch.Tensor]]:
-    """Random tokens at the full length. Ranks get different ones, so that they route to different experts."""
-    generator = torch.Generator().manual_seed(trial.seed * trial.gpus + rank)
-    shape = (int(trial.knobs["micro_batch"]), trial.seq_len)
-    vocabulary = model.config.get_text_config().vocab_size
-    # A check repeats one sequence per rank, so that its loss does not depend on the micro batch.
-    repeated = (
-        torch.randint(vocabulary, (1, trial.seq_len), generator=generator).repeat(shape[0], 1)
-        if trial.purpose == "check"
-        else None
-    )
-    while True:
-        tokens = (torch.randint(vocabulary, shape, generator=generator) if repeated is None else repeated).to(device)
-        yield {"input_ids": tokens, "labels": tokens}
+    def batches(self, model: Any, rank: int) -> Iterator[dict[str, torch.Tensor]]:
+        """Random tokens at the full length. Ranks get different ones, so that they route to different experts."""
+        trial = self._trial
+        generator = torch.Generator().manual_seed(trial.seed * trial.gpus + rank)
+        shape = (int(trial.knobs["micro_batch"]), trial.seq_len)
+        vocabulary = model.config.get_text_config().vocab_size
+        # A check repeats one sequence per rank, so that its loss does not depend on the micro batch.
+        repeated = (
+            torch.randint(vocabulary, (1, trial.seq_len), generator=generator).repeat(shape[0], 1)
+            if trial.purpose == "check"
+            else None
+        )
+        while True:
+            tokens = torch.randint(vocabulary, shape, generator=generator) if repeated is None else repeated
+            tokens = tokens.to(self._device)
+            yield {"input_ids": tokens, "labels": tokens}
+
+    @staticmethod
+    def loss(engine: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+        return engine(**batch).loss

@@ -1,0 +1,1 @@
+"""Runs the user's own script as a trial: puts the candidate in, measures, and keeps its writes away."""

@@ -1,0 +1,131 @@
+"""Runs the script in this process, with a surveyor or a measurer on its engine."""
+
+import functools
+import inspect
+import os
+import runpy
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+from deepspeed import load_ds_config
+
+from autotune.spec.data import Config
+from autotune.spec.trial import OFF_IN_TRIALS, Trial
+from autotune.spec.workload import Launch, Script
+from autotune.training.device import Device
+from autotune.training.observer import Observer
+from autotune.training.script import side_effects
+from autotune.training.script.frameworks import Frameworks
+from autotune.training.script.measurer import Measurer
+from autotune.training.script.patching import wrap
+from autotune.training.script.surveyor import Surveyor
+
+End = Callable[[Config, Exception | None], NoReturn]  # takes fields of a `RankReport`
+
+
+class ScriptEnded(RuntimeError):
+    pass
+
+
+class ScriptRun:
+    """The process ends inside the script's loop, so that what follows the loop, such as a save, never runs."""
+
+    def __init__(self, trial: Trial, script: Script, device: Device, observer: Observer, end: End) -> None:
+        self._script, self._observer, self._end, self._trial = script, observer, end, trial
+        self._scratch = Path(tempfile.mkdtemp(prefix="output-", dir=os.environ.get("AUTOTUNE_SCRATCH")))
+        self._frameworks = frameworks = Frameworks(trial, self._scratch)
+        self._has_engine = False
+        self._watcher = (
+            Measurer(trial, script.survey, frameworks, device, observer, self._finish)
+            if script.survey
+            else Surveyor(frameworks, device, self._finish)
+        )
+
+    def run(self) -> NoReturn:
+        side_effects.switch_off_saves()
+        side_effects.switch_off_trackers(self._scratch)
+        wrap("deepspeed", "initialize", self._initialize)
+        # The ranks have already met. A script may ask for that again.
+        wrap("torch.distributed", "init_process_group", lambda init, _, a, k: dist.is_initialized() or init(*a, **k))
+        try:
+            _execute(self._script.launch, self._scratch)
+        except SystemExit as stop:
+            if stop.code:
+                self._finish(ScriptEnded(f"the script exited with {stop.code!r}"))
+        except Exception as error:
+            self._finish(error)
+        self._finish(self._why_too_early())
+
+    def _why_too_early(self) -> ScriptEnded | None:
+        needed = self._trial.schedule.warm_up + 1
+        if not self._has_engine:
+            return ScriptEnded("the script ended without starting a DeepSpeed engine")
+        if self._script.survey and self._observer.applied < needed:
+            return ScriptEnded(f"the script ended after {self._observer.applied} updates, and a trial needs {needed}")
+        return None
+
+    def _initialize(self, initialize: Any, _: object, args: tuple[Any, ...], kwargs: Config) -> Any:
+        given = inspect.signature(initialize).bind(*args, **kwargs)
+        arguments = given.arguments
+        if not any(parameter.requires_grad for parameter in arguments["model"].parameters()) or self._has_engine:
+            return initialize(*args, **kwargs)  # such as a frozen reference model
+        if type(arguments["model"]).__name__ == "PipelineModule":
+            self._finish(ScriptEnded("pipeline parallelism cannot be tuned"))
+        config = self._watcher.engine_config(self._take_config(arguments), arguments)
+        arguments["config"] = {key: value for key, value in config.items() if key not in OFF_IN_TRIALS}
+        self._has_engine = True
+        engine, *others = self._guarded(initialize)(*given.args, **given.kwargs)
+        self._watcher.attach(engine)
+        for name in ("forward", "backward", "step"):
+            setattr(engine, name, self._guarded(getattr(engine, name)))
+        return (engine, *others)
+
+    def _take_config(self, arguments: Config) -> Config:
+        """From wherever the script put it."""
+        sources = [arguments.pop("config", None), arguments.pop("config_params", None)]
+        if options := arguments.get("args"):
+            sources.append(getattr(options, "deepspeed_config", None))
+            arguments["args"] = type("Arguments", (), vars(options) | {"deepspeed_config": None})()
+        config = next(filter(None, sources), None) or self._frameworks.config()
+        return config if isinstance(config, dict) else dict(load_ds_config(config))
+
+    def _guarded(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        """The script must not catch an out-of-memory error and go on."""
+
+        @functools.wraps(call)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return call(*args, **kwargs)
+            except Exception as error:
+                self._finish(error)
+
+        return guarded
+
+    def _finish(self, error: Exception | None = None) -> NoReturn:
+        watcher = self._watcher
+        if isinstance(watcher, Measurer):
+            self._end(watcher.report() if not error else {}, error)
+        survey = watcher.survey()
+        self._end({"live": {"survey": survey.model_dump(mode="json")} if survey else {}}, error)
+
+
+def _execute(launch: Launch, scratch: Path) -> None:
+    os.chdir(launch.folder)
+    os.environ.update(launch.environment)
+    for name, value in (("MASTER_ADDR", "127.0.0.1"), ("MASTER_PORT", "29500")):  # read by scripts, and never used
+        os.environ.setdefault(name, value)
+    local_rank = [f"--local_rank={os.environ['LOCAL_RANK']}"] * launch.passes_local_rank
+    sys.argv = [launch.target, *local_rank, *side_effects.with_scratch_folders(launch.arguments, scratch)]
+    sys.path[:0] = [
+        launch.folder if launch.is_module else str(Path(launch.target).absolute().parent),
+        *filter(None, launch.environment.get("PYTHONPATH", "").split(os.pathsep)),
+    ]
+    sys.path.append(launch.folder)  # as the launchers of DeepSpeed and Accelerate do
+    if launch.is_module:
+        runpy.run_module(launch.target, run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(launch.target, run_name="__main__")
