@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from autotune import BadInput
 from autotune.spec.files import read_json, read_yaml
 from autotune.spec.job import read_job
+from autotune.spec.space_file import read_space
 from autotune.spec.units import format_size, parse_duration, parse_size
 
 
@@ -58,6 +59,27 @@ def test_a_config_may_have_comments_and_trailing_commas(tmp_path):
 
 
 BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(14))
+MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9}]}}\n" for n in range(12))
+TEXT_BOMB = f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 10_000}]"
+
+
+def test_merge_keys_may_be_overridden(tmp_path):
+    (tmp_path / "file").write_text("a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2}\nc: {<<: *b}")
+    assert read_yaml(tmp_path / "file")["c"] == {"x": 1, "y": 2}
+
+
+def test_a_tab_among_spaces_has_the_only_width_that_makes_sense(tmp_path):
+    (tmp_path / "file").write_text("set:\n  zero_stage: 3\n\tcompile: true\n")
+    assert read_yaml(tmp_path / "file") == {"set": {"zero_stage": 3, "compile": True}}
+
+
+def test_a_space_reads_the_same_however_it_is_spelt_and_errors_have_a_line(tmp_path):
+    path = tmp_path / "space.yaml"
+    path.write_bytes("knobs:\r\n\tmicro_batch: Auto\r\n\treduce_bucket_size: [5e8, '1000']\r\n".encode("utf-16"))
+    assert read_space(str(path)) == {"micro_batch": ["auto"], "reduce_bucket_size": [500_000_000, 1000]}
+    path.write_text("knobs:\n  zero_stage: [3]\n  microbatch: [1]\n")
+    with pytest.raises(BadInput, match=r"space.yaml, line 3: .*'micro_batch'"):
+        read_space(str(path))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +88,14 @@ BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *
         (read_yaml, "a: 1\nb: [\n", "line 3"),
         (read_yaml, "a: 1\na: 2\n", "line 2.*'a' is given twice"),
         (read_yaml, "", "is empty"),
+        (read_yaml, "a:\n  b:\n\tc: 1\n", "line 3.*how wide a tab is"),
+        (read_yaml, "```yaml\na: 1\n```", "Markdown"),
         (read_yaml, BOMB, "aliases"),
+        (read_yaml, MERGE_BOMB, "aliases"),
+        (read_yaml, TEXT_BOMB, "aliases"),
+        (read_yaml, "a: " + "[" * 100_000, "nested"),
+        (read_yaml, f"a: [{'1, ' * 1_000_000}]", "more than 200,000 values"),
+        (read_json, f'{{"a": [{"1, " * 1_000_000}]}}', "more than 200,000 values"),
         (read_yaml, "a: &a [*a]", "nested"),
         (read_json, "zero_stage: 3\n", "must be a JSON object"),
         (read_json, '{"a": 1, "a": 2}', "'a' is given twice"),

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from autotune.spec.data import Config, Value
+from autotune.spec.document import Document
 from autotune.spec.errors import BadInput, suggest
-from autotune.spec.files import read_yaml
+from autotune.spec.files import read_yaml_document
 from autotune.spec.knobs import find_knob, parse_value
 
 AUTO = "auto"
@@ -21,20 +22,23 @@ def named_spaces() -> dict[str, Path]:
 
 def read_space(space: str | Config) -> Listing:
     if isinstance(space, dict):
-        return _listing(space, "space")
+        return _listing(Document("space", space))
     named = named_spaces()
     path = named.get(space, Path(space))
     if not path.exists():
         raise BadInput(f"space: '{space}' is neither a file nor a named space. {suggest(space, named)}")
-    return _listing(read_yaml(path), str(path))
+    return _listing(read_yaml_document(path))
 
 
-def _listing(content: Config, source: str) -> Listing:
+def _listing(document: Document) -> Listing:
+    content = document.content
     for key in content:
         if key != "knobs":
-            raise BadInput(f"{source}: '{key}' is not a key of a space. Put every knob under 'knobs:'.")
+            raise BadInput(
+                f"{document.place(str(key))}: '{key}' is not a key of a space. Put every knob under 'knobs:'."
+            )
     if not isinstance(content.get("knobs"), dict):
-        raise BadInput(f"{source}: needs 'knobs:', and under it a list of values for each knob.")
+        raise BadInput(f"{document.name}: needs 'knobs:', and under it a list of values for each knob.")
     listing: Listing = {}
     for name, given in content["knobs"].items():
         values = list(given) if isinstance(given, list | tuple) else [given]
@@ -42,7 +46,9 @@ def _listing(content: Config, source: str) -> Listing:
             find_knob(name)
             if not values:
                 raise BadInput(f"{name}: has no values. List some, or write {AUTO}.")
-            listing[name] = [AUTO if value == AUTO else parse_value(name, value) for value in values]
+            listing[name] = [
+                AUTO if str(value).strip().lower() == AUTO else parse_value(name, value) for value in values
+            ]
         except BadInput as error:
-            raise BadInput(f"{source}: {error}") from None
+            raise BadInput(f"{document.place(f'knobs.{name}')}: {error}") from None
     return listing

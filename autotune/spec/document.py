@@ -1,0 +1,21 @@
+"""What a file holds, and where in the file each key stands."""
+
+from dataclasses import dataclass, field
+
+from autotune.spec.data import Config
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    content: Config
+    places: dict[str, str] = field(default_factory=dict)  # by dotted key: "FILE, line N"
+
+    def place(self, key: str) -> str:
+        """Of the key, else of the nearest section around it, else the file's name."""
+        while key and key not in self.places:
+            key = key.rpartition(".")[0]
+        return self.places.get(key, self.name)
+
+    def about(self, key: str, text: str) -> str:
+        return f"{self.place(key)}: {key}: {text}"
