@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from autotune.report.export.frameworks import Export, export, parse_framework
+from autotune.report.export.winner import Winner
 from autotune.report.summary import headline
 from autotune.spec.data import Candidate, Config
 from autotune.spec.errors import RunFailed
@@ -59,9 +61,21 @@ class Result:
         assert setup is not None
         return start_user_engine(model, best.ds_config, best.knobs, setup.gpus, model_parameters, optimizer_options)
 
+    def export(self, framework: str, out: str | os.PathLike[str] | None = None) -> Export:
+        """Writes the winning config with `framework`'s own settings, by default into FOLDER/export/FRAMEWORK.
+
+        The frameworks are deepspeed, trainer, accelerate, lightning, llama-factory and axolotl.
+        """
+        name = parse_framework(framework)
+        best, setup = self._best(), self._outcome.setup
+        assert setup is not None
+        folder = Path(out).expanduser().absolute() if out else self.folder / "export" / name
+        return export(name, Winner(best, setup, self._outcome.notes), folder)
+
     def _best(self) -> Best:
         if not self._outcome.best:
-            raise RunFailed(f"{self.folder} has no config that trained: its status is {self.status}.")
+            fix = "Run the same command again to go on" if self.status == "interrupted" else "Its report.html says why"
+            raise RunFailed(f"{self.folder} has no config that trained: its status is {self.status}. {fix}.")
         return self._outcome.best
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from autotune.cli import doctor, estimate, plan, run
+from autotune.cli import doctor, estimate, export, plan, run
 from autotune.spec.errors import BadInput, RunFailed
 
 app = typer.Typer(
@@ -16,9 +16,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(run.run)
+app.command(cls=run.RunCommand)(run.run)
 app.command()(estimate.estimate)
 app.command()(plan.plan)
+app.command()(export.export)
 app.command()(doctor.doctor)
 
 

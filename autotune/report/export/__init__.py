@@ -1,0 +1,1 @@
+"""A run's answer, as the settings of a training framework."""

@@ -1,0 +1,52 @@
+"""For PyTorch Lightning."""
+
+from pathlib import Path
+
+from autotune.report.export import tuned_module as module
+from autotune.report.export.bundle import CONFIG_FILE, Bundle, as_json, code, shell, stand_ins
+from autotune.report.export.winner import Winner
+
+# With "mixed", Lightning leaves the casting to DeepSpeed, as the trials did. With "true" it casts buffers too.
+_PRECISIONS = {"bf16": "bf16-mixed", "fp16": "16-mixed", "fp32": "32-true"}
+
+
+def bundle(winner: Winner, folder: Path) -> Bundle:
+    config = winner.config()
+    del config["gradient_accumulation_steps"]  # Lightning refuses it, and writes its own
+    options = {
+        "devices": winner.setup.ranks_per_node,
+        "num_nodes": winner.nodes,
+        "precision": _PRECISIONS[winner.setup.precision],
+        "accumulate_grad_batches": winner.accumulation,
+    }
+    parts = module.load_model(winner, True), module.prepare_model(winner, compiles=True), module.make_optimizer(winner)
+    optimizer = "None  # DeepSpeed makes it from the config" if winner.has_optimizer_block else "YOUR_OPTIMIZER"
+    cautions = [f"Lightning ignores gradient_clip_val here: gradient_clipping in {CONFIG_FILE} holds."]
+    if winner.has_optimizer_block:
+        cautions.append(f"Lightning never calls configure_optimizers here: put any schedule in {CONFIG_FILE}.")
+    if winner.setup.on_cpu:
+        cautions.append("Lightning's DeepSpeedStrategy runs only on CUDA, and this was tuned on CPU ranks.")
+    return Bundle(
+        files={
+            CONFIG_FILE: as_json(config),
+            module.MODULE_FILE: module.module_text(winner, f"TRAINER_OPTIONS = {options!r}", *parts),
+        },
+        steps=[
+            "In your LightningModule:",
+            *code(
+                "def configure_model(self):",
+                '    if not hasattr(self, "model"):',
+                f"        {module.loading_line(winner, 'self.model')}",
+                "def configure_optimizers(self):",
+                f"    return {module.optimizer_call(winner, 'self.model') if winner.client_optimizer else optimizer}",
+            ),
+            "In your script:",
+            *code(
+                "import tuned",
+                "trainer = Trainer(strategy=DeepSpeedStrategy(config=tuned.CONFIG_PATH), **tuned.TRAINER_OPTIONS)",
+                "loader = DataLoader(..., batch_size=tuned.MICRO_BATCH)",
+            ),
+        ],
+        command=shell(winner.best.environment, ["python", "train.py"], folder),
+        cautions=stand_ins(winner) + cautions,
+    )

@@ -1,0 +1,48 @@
+"""What LLaMA-Factory and Axolotl have in common: each trains from one YAML file, on libraries that it pins."""
+
+from autotune.report.export.trainer_settings import optimizer_argument
+from autotune.report.export.winner import Winner
+
+_QUERY_AND_VALUE = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "opt", "gptj")
+# PEFT's defaults, which both frameworks need spelt out. A test holds them to the installed PEFT.
+DEFAULT_LORA_TARGETS = {
+    **{model_type: ["q_proj", "v_proj"] for model_type in _QUERY_AND_VALUE},
+    **{model_type: ["query_key_value"] for model_type in ("bloom", "falcon", "gpt_neox")},
+    "gpt2": ["c_attn"],
+}
+
+
+def lora_targets(winner: Winner) -> list[str]:
+    """Empty where they are not known."""
+    given = winner.setup.lora.targets if winner.setup.lora else []
+    return given or DEFAULT_LORA_TARGETS.get(winner.setup.model.get("model_type", ""), [])
+
+
+def optimizer(winner: Winner) -> str | None:
+    return "adamw_torch_fused" if winner.client_optimizer == "adamw_fused" else optimizer_argument(winner)
+
+
+def cautions(winner: Winner, title: str) -> list[str]:
+    said = []
+    if not winner.is_hugging_face:
+        said.append(f"{title} trains only Hugging Face language models, and the tuned model is not one.")
+    if (every := winner.checkpoint_every) > 1:
+        said.append(
+            f"{title} cannot checkpoint one layer in {every}, so it checkpoints all: less memory, slower steps. "
+            "To tune for that, give --set checkpointing=true."
+        )
+    if winner.client_optimizer == "adamw_fused":
+        said.append(f"{title} cannot pass DeepSpeed's FusedAdam, so torch's fused AdamW stands in for it.")
+    if winner.best.knobs.get("optimizer") == "muon":
+        said.append(f"Muon comes from the DeepSpeed config. Leave {title}'s own Muon off: it is another one.")
+    if winner.setup.lora and not lora_targets(winner):
+        said.append(
+            f"The trials adapted PEFT's default modules, and {title} needs them by name. Copy this model's from "
+            "peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING."
+        )
+    version = winner.best.versions.get("deepspeed")
+    said.append(
+        f"{title} pins DeepSpeed below 0.19{f', and the trials ran on {version}' if version else ''}. "
+        "Its own model patches change memory and speed too, so watch the first steps."
+    )
+    return said
