@@ -147,6 +147,17 @@ def test_a_plan_names_what_is_invalid_and_ranks_what_works(warm):
     assert plan_headline(answer).startswith("Another optimizer: Lion in place of Adam-mini")
 
 
+def test_the_fewest_gpus_are_found_among_the_counts_that_work(warm):
+    small = {"model": QWEN, "seq_len": 8, "space": {"knobs": {"zero_stage": [3]}}}
+    assert autotune.plan(QWEN_JOB, **small, find="gpus", trials=1).gpus == 1
+
+
+def test_a_later_adam_mini_runs_nowhere_on_cpu_ranks():
+    space = make_space(with_versions(CPU, adam_mini="1.0.4"), set={"optimizer": "adam_mini"})
+    assert not space.can_run
+    assert "needs a GPU. Get version 1.0.3" in space.invalid[0][1]
+
+
 def test_the_state_of_compiled_optimizers_on_a_gpu(warm):
     job = {"model": SHALLOW | {"vocab_size": 50_000}, "gpu": "A100-80GB", "gpus": 1, "seq_len": 8}
     adam, *others = (
@@ -217,7 +228,7 @@ QUANTIZED = {"zero_optimization": {"zero_quantized_gradients": True}}
 @pytest.mark.parametrize(
     ("optimizer", "knobs", "options", "reason"),
     [
-        ("adam_mini", {}, {"hardware": with_versions(CPU, adam_mini="1.1.1")}, "version 1.1.1 needs whole matrices"),
+        ("adam_mini", {}, {"hardware": with_versions(GPU, adam_mini="1.1.1")}, "version 1.1.1 needs whole matrices"),
         ("adam_mini", OFFLOADED, {"hardware": GPU}, "Use offload_optimizer=none"),
         ("adamw_8bit", OFFLOADED, {"hardware": with_versions(GPU, bitsandbytes="0.49.2")}, "cannot run on the host"),
         ("adamw_8bit", {"zero_stage": 2}, {"hardware": GPU, "facts": LARGE}, "3,500,000,000 parameters at once"),

@@ -70,9 +70,12 @@ def _find(desk: Desk, wanted: str | None) -> Space:
         return frontier.fits_with(desk.space, desk.estimator, **{wanted: value})
 
     if wanted == "gpus":
-        found = frontier.fewest_gpus(
-            frontier.gpu_counts(desk.space, desk.inputs.fixed_global_batch, space.setup.card.per_node), fits
-        )
+        # More ranks can rule out stages, as for Adam-mini, so "more fits better" holds only among counts that agree.
+        alike: dict[tuple[object, ...], list[int]] = {}
+        for count in frontier.gpu_counts(desk.space, desk.inputs.fixed_global_batch, space.setup.card.per_node):
+            if (counted := desk.space(gpus=count)).can_run:
+                alike.setdefault(tuple(counted.values["zero_stage"]), []).append(count)
+        found = min(filter(None, (frontier.fewest_gpus(counts, fits) for counts in alike.values())), default=None)
     else:
         most = desk.facts.max_positions if desk.facts.positions_are_learned else None
         found = frontier.longest_sequence(most or frontier.LONGEST_SEQUENCE, fits)

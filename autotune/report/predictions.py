@@ -1,6 +1,6 @@
 """`estimate`'s and `plan`'s answers in words."""
 
-from autotune.report.summary import Section, describe_setup, phase_name
+from autotune.report.summary import Section, _changes, _effect, describe_setup, phase_name
 from autotune.spec.estimate import HOLDER_NAMES
 from autotune.spec.knobs import describe
 from autotune.spec.optimizers import OTHER_ALGORITHM
@@ -9,6 +9,7 @@ from autotune.spec.setup import Setup
 from autotune.spec.units import format_size
 
 _NOT_MEASURED = "Nothing was measured: memory is from a dry run, and speed is a prediction. `autotune run` measures."
+_MAIN_HOLDERS = 4
 
 
 def estimate_headline(answer: EstimateAnswer) -> str:
@@ -19,7 +20,6 @@ def estimate_headline(answer: EstimateAnswer) -> str:
 
 def estimate_sections(answer: EstimateAnswer) -> list[Section]:
     setup, work = answer.setup, answer.work
-    made_of = sorted(answer.made_of.items(), key=lambda item: -item[1])
     host = f"host: {format_size(answer.host_peak_bytes)} of tensors per node"
     memory = [f"{phase_name(phase)}: {format_size(peak)}" for phase, peak in answer.phase_peak_bytes.items()]
     memory.append(host + (f", limit {format_size(setup.host_memory_bytes)}" if setup.host_memory_bytes else ""))
@@ -31,11 +31,11 @@ def estimate_sections(answer: EstimateAnswer) -> list[Section]:
         f"{work.collectives:,} collectives of {format_size(work.collective_bytes)}, "
         f"{format_size(work.host_transfer_bytes)} to and from the host",
     ]
-    base = "the stock ZeRO-3 config" if setup.base_is_stock else "your config"
+    base = "from the stock ZeRO-3 config" if setup.base_is_stock else "your config"
     job = [describe_setup(setup), f"{answer.trainable_parameters:,} trainable", f"{base}: {describe(answer.knobs)}"]
     sections = [
         Section("Job", job),
-        Section("The peak is made of", [f"{HOLDER_NAMES[holder]}: {format_size(size)}" for holder, size in made_of]),
+        Section("The peak is made of", _made_of(answer)),
         Section("Peaks", memory),
         Section(f"Predicted speed on {setup.card.name}", speed),
         Section("To make it fit", answer.advice),
@@ -61,15 +61,41 @@ def plan_sections(answer: PlanAnswer) -> list[Section]:
     for place, entry in enumerate(answer.shortlist, 1):
         title = f"{place}. Predicted {entry.predicted_tokens_per_s:,.0f} tokens/s" + ", a tight fit" * entry.tight
         sections.append(Section(title, _entry(entry, setup)))
+    if answer.baseline:
+        sections.append(_baseline(answer.baseline, setup))
     if answer.closest:
         sections += [Section("The closest", _entry(answer.closest, setup)), Section("To make it fit", answer.advice)]
     else:
-        sections.append(Section("Set outside the first config", answer.shortlist[0].outside_config))
+        sections += _about_the_first(answer)
     caveat = next((entry.caveat for entry in answer.shortlist if entry.caveat), None)
+    notes = [*_notes(caveat, setup), *_other_notes(answer.notes), f"{answer.dry_runs} dry runs."]
+    return [section for section in (*sections, Section("Notes", notes)) if section.lines]
+
+
+def _baseline(baseline: Prediction, setup: Setup) -> Section:
+    if baseline.fits is False:
+        title = "The baseline does not fit" + ", though it is close" * baseline.tight
+        return Section(title, [*_entry(baseline, setup), "; ".join(_made_of(baseline)[:_MAIN_HOLDERS])])
+    title = f"The baseline: predicted {baseline.predicted_tokens_per_s:,.0f} tokens/s"
+    return Section(title + ", a tight fit" * baseline.tight, _entry(baseline, setup))
+
+
+def _about_the_first(answer: PlanAnswer) -> list[Section]:
+    first = answer.shortlist[0]
+    gain = f", for a predicted {answer.predicted_speed_up:.2f}x the speed" if answer.predicted_speed_up else ""
+    # The wording of a run's summary reads only the knobs and the peak, which a prediction has too.
+    changes = (_changes(first, answer.baseline) or ["nothing"]) if answer.baseline else []  # type: ignore[arg-type]
+    effects = [_effect(effect, first) for effect in answer.effects]  # type: ignore[arg-type]
     return [
-        *sections,
-        Section("Notes", [*_notes(caveat, setup), *_other_notes(answer.notes), f"{answer.dry_runs} dry runs."]),
+        Section(f"Changed in the first config{gain}", changes),
+        Section("Which knob matters in the first config", effects),
+        Section("Set outside the first config", first.outside_config),
     ]
+
+
+def _made_of(prediction: Prediction) -> list[str]:
+    largest_first = sorted(prediction.made_of.items(), key=lambda item: -item[1])
+    return [f"{HOLDER_NAMES[holder]}: {format_size(size)}" for holder, size in largest_first]
 
 
 def _warning(notes: list[str]) -> str:

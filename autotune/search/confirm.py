@@ -175,7 +175,7 @@ class Confirmation:
         return next(filter(None, map(self._unchecked_of, rules)), None)
 
     def _unchecked_of(self, rule: object) -> Entrant | None:
-        if len(plain := self._by_plainness(rule)) < 2:
+        if len(plain := self._by_plainness(rule)) < 2 or not self._space.setup.can_check:
             return None
         wanted = [entrant for entrant in self._field if entrant.update_rule == rule]
         if len(wanted) == 1 or same_model.plainness(plain[0].found) < min(

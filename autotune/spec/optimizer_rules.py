@@ -9,7 +9,7 @@ from autotune.spec.knobs import divisors
 from autotune.spec.optimizers import ADAMW, ALGORITHMS, about, install_command
 from autotune.spec.setup import Setup
 
-_FIRST_ADAM_MINI_THAT_NEEDS_MATRICES = (1, 0, 5)
+_FIRST_ADAM_MINI_THAT_NEEDS_CUDA, _FIRST_ADAM_MINI_THAT_NEEDS_MATRICES = (1, 0, 4), (1, 0, 5)
 _FIRST_BITSANDBYTES_FOR_THE_HOST = (0, 50)
 _MOST_FOR_BITSANDBYTES = 2**31 - 1  # its GPU kernels take a tensor's size as a 32-bit integer
 
@@ -43,13 +43,16 @@ def _obstacle(candidate: Candidate, setup: Setup) -> str | None:
 
 
 def _why_not_adam_mini(candidate: Candidate, setup: Setup) -> str | None:
+    version, ranks = setup.hardware.versions.get("adam-mini", ""), setup.gpus
+    downgrade = f"Get version 1.0.3 with {install_command('adam_mini')}"
+    if setup.on_cpu and _numbers(version) >= _FIRST_ADAM_MINI_THAT_NEEDS_CUDA:
+        return f"optimizer=adam_mini in version {version} needs a GPU. {downgrade}"
     if candidate["zero_stage"] == 0:
         return None
-    version, ranks = setup.hardware.versions.get("adam-mini"), setup.gpus
-    if version and _numbers(version) >= _FIRST_ADAM_MINI_THAT_NEEDS_MATRICES:
+    if _numbers(version) >= _FIRST_ADAM_MINI_THAT_NEEDS_MATRICES:
         return (
             f"optimizer=adam_mini in version {version} needs whole matrices, and ZeRO gives it flat shards. "
-            f"Get version 1.0.3 with {install_command('adam_mini')}, or use zero_stage=0"
+            f"{downgrade}, or use zero_stage=0"
         )
     if (heads := _common_heads(setup)) and heads % ranks:
         *fewer, most = map(str, divisors(heads))
@@ -57,9 +60,11 @@ def _why_not_adam_mini(candidate: Candidate, setup: Setup) -> str | None:
         return (
             f"optimizer=adam_mini needs whole heads in each ZeRO shard, and {ranks} ranks do not divide this model's "
             f"{setup.facts.attention_heads} attention heads and {setup.facts.key_value_heads} key-value heads. "
-            f"It works under zero_stage 1 to 3 on {counts}, or on {ranks} ranks with zero_stage=0"
+            f"It works under zero_stage 1 to 3 on {counts}, or on {ranks} ranks with zero_stage=0. "
+            "In your own script, `optimizer.wqk_names = {}` makes it run too, without a rate for each head"
         )
-    if offloads_optimizer(candidate) and ranks > 1 and not setup.on_cpu:
+    sums_on_the_host = offloads_optimizer(candidate) and _numbers(version) < _FIRST_ADAM_MINI_THAT_NEEDS_CUDA
+    if sums_on_the_host and ranks > 1 and not setup.on_cpu:
         return (
             "optimizer=adam_mini sums over the ranks as it updates, which NCCL cannot do on the host. "
             "Use offload_optimizer=none"

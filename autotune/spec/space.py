@@ -28,14 +28,11 @@ class Space:
         self._today = self._baseline_values(self._checked(baseline, "baseline"))
         self._optimizer_is_free = "optimizer" not in pins and AUTO in listing.get("optimizer", [AUTO])
         self.values = {name: self._values(name, listing.get(name)) for name in KNOBS if name in self._today}
+        self.algorithms = list(dict.fromkeys(map(algorithm_of, self.values.get("optimizer", [ADAMW]))))
         self.baseline = self._with_matching_optimizer(self._applying(self._today))
         self._prune_to_pins()
         self.invalid: list[tuple[Candidate, str]] = []  # a candidate for each reason why some cannot run
         self.can_run = self._prune_to_what_runs()
-
-    @property
-    def algorithms(self) -> list[str]:
-        return list(dict.fromkeys(map(algorithm_of, self.values.get("optimizer", [ADAMW]))))
 
     def why_not_installed(self) -> str | None:
         """Trials need an optimizer's package, and dry runs do not."""
@@ -223,10 +220,10 @@ class Space:
         self.values[name] = values or self.values[name]
 
     def _optimizers(self, earlier: Candidate) -> list[Value]:
-        running = self._optimizers_that_run(earlier)
         if self._optimizer_may_not_run:
-            return running or self.values["optimizer"][:1]
-        return self._adams(earlier) + [value for value in running if value in ALGORITHMS]
+            return self._optimizers_that_run(earlier) or self.values["optimizer"][:1]
+        others = self._optimizers_that_run(earlier) if len(self.algorithms) > 1 else []
+        return self._adams(earlier) + [value for value in others if value in ALGORITHMS]
 
     def _adams(self, earlier: Candidate) -> list[Value]:
         values = [value for value in self.values["optimizer"] if value not in ALGORITHMS]
