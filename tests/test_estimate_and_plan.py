@@ -2,10 +2,13 @@ import json
 import signal
 
 import pytest
-from support import GPU, TINY, Command, autotune, wait_until
+from support import GPU, TINY, Command, autotune, make_space, wait_until
 
 import autotune as api
+from autotune.dryrun.step_time import predict_seconds
+from autotune.report.predictions import plan_sections
 from autotune.spec.cards import card_of, parse_card
+from autotune.spec.estimate import Work
 from autotune.spec.units import GIB
 
 WIDE = {"model_type": "llama", "num_hidden_layers": 2}
@@ -48,6 +51,27 @@ def test_plan_ranks_what_should_fit(tmp_path):
     assert all(entry.fits and entry.ds_config["train_batch_size"] == 32 for entry in plan.shortlist)
     assert json.loads((tmp_path / "planned_ds_config.json").read_text()) == plan.shortlist[0].ds_config
     assert json.loads((tmp_path / "plan.json").read_text())["measured"] is False
+    first = plan.shortlist[0]
+    assert (plan.baseline.knobs["zero_stage"], plan.baseline.knobs["micro_batch"], plan.baseline.fits) == (3, 1, True)
+    assert plan.predicted_speed_up == pytest.approx(speeds[0] / plan.baseline.predicted_tokens_per_s)
+    effects = {effect.knob: effect for effect in plan.effects}
+    assert {name: (effect.value, effect.basis) for name, effect in effects.items()} == {
+        name: (first.knobs[name], "predicted") for name in SPACE["knobs"]
+    }
+    assert effects["checkpointing"].speed_ratio > 1
+    text = "\n".join(line for section in plan_sections(plan) for line in (section.title, *section.lines))
+    for words in ("The baseline: predicted", "x the speed", "zero_stage: 3 -> 1", "checkpointing=false against true"):
+        assert words in text
+
+
+def test_only_prefetched_parameters_are_gathered_during_computation():
+    space = make_space(GPU)
+    steps = [(Work(flops=10**15, collective_bytes=10**9), 1)]
+    prefetching, no_bucket, none_live, no_overlap = (
+        predict_seconds(steps, Work(), space.setup, space.baseline | changes)["communication"]
+        for changes in ({}, {"prefetch_bucket_size": 0}, {"max_live_parameters": 0}, {"overlap_comm": False})
+    )
+    assert prefetching < no_bucket == none_live < no_overlap
 
 
 def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(tmp_path):
@@ -58,8 +82,9 @@ def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(tmp_path)
     (tmp_path / "job.yaml").write_text(json.dumps(job))
     fewer = autotune("plan", "job.yaml", "--gpus", fewest.gpus // 2, cwd=tmp_path)
     assert fewer.status == 3
-    for words in (f"{fewest.gpus} devices should fit", "not measured", "--space low_memory"):
+    for words in (f"{fewest.gpus} devices should fit", "not measured", "--space low_memory", "LoRA should fit"):
         assert words in fewer.stdout
+    assert "The baseline does not fit" in fewer.stdout
 
 
 def test_plan_finds_the_longest_sequence():

@@ -23,6 +23,7 @@ from autotune.store.plan_folder import check_plan_folder, save_plan
 _DRY_RUNS, _DRY_RUNS_AFTER_FINDING = 48, 16
 _SHORTLIST = 5
 _SAME_SPEED = 0.01
+_ROUNDS_OF_EFFECTS = 2  # the first can find a better config, which then needs its own
 
 
 def plan(job: str | os.PathLike[str] | None = None, /, *, find: str | None = None, **options: Any) -> PlanAnswer:
@@ -84,6 +85,7 @@ def _find(desk: Desk, wanted: str | None) -> Space:
 
 def _search(desk: Desk, space: Space, wanted: Literal["gpus", "seq_len"] | None, budget: Budget) -> PlanAnswer:
     from autotune.search.advice import what_dominates, what_would_fit
+    from autotune.search.predicted_effects import one_knob_away, predicted_effects
     from autotune.search.scout import Scout
 
     if not space.can_run:
@@ -96,19 +98,27 @@ def _search(desk: Desk, space: Space, wanted: Literal["gpus", "seq_len"] | None,
     def fitting() -> list[Estimate]:
         return [estimate for estimate in scout.found.values() if fit.load(estimate, setup) <= 1]
 
+    def best() -> list[Estimate]:
+        return _shortlist(fitting(), algorithm_of(today))
+
     with contextlib.suppress(Stopped):
         scout.survey()
         while fitting() and (left := (budget.trials or 0) - len(scout.found) - len(scout.failed)) > 0:
             count = min(left, max(4, cores))
             if not scout.refine(_speeds, count, lambda knobs: knobs["compile"] == compiles):
                 break
+        if space.identity(space.nearest(space.baseline)) == space.identity(space.baseline):
+            scout.look(space.baseline)  # it may be the best
+        for _ in range(_ROUNDS_OF_EFFECTS if fitting() else 0):
+            scout.look_at(one_knob_away(scout, best()[0]).values())
     if not fitting():
         budget.check()
     if not scout.found and not scout.failed:
         raise BadInput(f"Every config that was looked at is invalid: {next(iter(scout.invalid.values()))[1]}.")
     if not scout.found:
         raise RunFailed(f"This model cannot be dry-run, so only `run` can tell: {next(iter(scout.failed.values()))[1]}")
-    shortlist = [Prediction.of(estimate, setup) for estimate in _shortlist(fitting(), algorithm_of(today))]
+    shortlist = [Prediction.of(estimate, setup) for estimate in best()]
+    baseline = _baseline(desk, space)
     closest = None if shortlist else min(scout.found.values(), key=lambda estimate: fit.load(estimate, setup))
     advice = what_dominates(closest, setup) if closest else []
     with contextlib.suppress(Stopped):
@@ -122,11 +132,31 @@ def _search(desk: Desk, space: Space, wanted: Literal["gpus", "seq_len"] | None,
         seq_len=setup.seq_len,
         shortlist=shortlist,
         closest=Prediction.of(closest, setup) if closest else None,
+        baseline=baseline,
+        predicted_speed_up=_speed_up(shortlist, baseline),
+        effects=predicted_effects(scout, shortlist[0]) if shortlist else [],
         dry_runs=len(scout.found),
         setup=setup,
         advice=advice,
         notes=([change] if change else []) + _notes_on(space) + notes,
     )
+
+
+def _baseline(desk: Desk, space: Space) -> Prediction | None:
+    """Apart from the scout, because a baseline outside the space must not reach the shortlist."""
+    if why_not_together(space.baseline, space.setup):
+        return None
+    try:
+        found = desk.estimator(space.setup, space.baseline)
+    except Stopped:
+        return None
+    return None if isinstance(found, str) else Prediction.of(found, space.setup)
+
+
+def _speed_up(shortlist: list[Prediction], baseline: Prediction | None) -> float | None:
+    if not shortlist or not baseline or baseline.fits is False:
+        return None
+    return baseline.step_seconds / shortlist[0].step_seconds
 
 
 def _notes_on(space: Space) -> list[str]:

@@ -76,6 +76,8 @@ def imitate_cuda(ledger: Ledger, capability: float, available_bytes: int) -> Non
 
     get_accelerator().__class__ = Accelerator  # DeepSpeed's modules hold on to the instance
     torch.Tensor.record_stream = stream.record
+    # Stage 3 formats its arguments, with any adapter that is not sharded yet, and torch prints outside the dry run.
+    torch._tensor_str._str = lambda tensor, **_: f"tensor(size={tuple(tensor.shape)})"
     torch.nn.functional.scaled_dot_product_attention = _attention_for(capability)
 
 

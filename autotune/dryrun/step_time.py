@@ -10,19 +10,28 @@ _SECONDS_PER_OPERATION = 5e-6  # for Python and torch to issue one
 _SECONDS_PER_COLLECTIVE = 100e-6
 _HOST_GB_PER_S = 100  # of a node's memory, shared by its ranks
 _HIDDEN_BY_OVERLAP = 0.5  # of communication, as far as there is computation to hide it behind
+_REDUCING_IN_STAGE_3 = 1 / 3  # of communication: a parameter is gathered twice for each reduction of its gradient
 
 PARTS = ("matmuls", "memory_traffic", "issuing", "collective_latency", "communication", "host_transfers", "host_work")
 
 
 def predict_seconds(steps: list[tuple[Work, int]], update: Work, setup: Setup, knobs: Candidate) -> dict[str, float]:
     """`steps` are the kinds of micro step, each with its count."""
-    overlaps = bool(knobs.get("overlap_comm")) and not setup.on_cpu
-    stretches = [_stretch(work * count, setup, setup.card, overlaps) for work, count in steps]
-    stretches.append(_stretch(update, setup, setup.card, overlaps=False))
+    overlapping = 0.0 if setup.on_cpu else _overlapping_share(knobs)
+    stretches = [_stretch(work * count, setup, setup.card, overlapping) for work, count in steps]
+    stretches.append(_stretch(update, setup, setup.card, overlapping=0.0))
     return {part: sum(seconds) for part, *seconds in zip(PARTS, *stretches, strict=True)}
 
 
-def _stretch(work: Work, setup: Setup, card: Card, overlaps: bool) -> tuple[float, ...]:
+def _overlapping_share(knobs: Candidate) -> float:
+    """Of communication. A parameter that is not prefetched is gathered while the computation waits for it."""
+    if not knobs.get("overlap_comm"):
+        return 0.0
+    prefetches = knobs.get("prefetch_bucket_size") != 0 and knobs.get("max_live_parameters") != 0
+    return 1.0 if prefetches else _REDUCING_IN_STAGE_3
+
+
+def _stretch(work: Work, setup: Setup, card: Card, overlapping: float) -> tuple[float, ...]:
     def at(gb_per_s: float, size: int) -> float:
         return size / (gb_per_s * 1e9 * _SHARE_OF_PEAK)
 
@@ -37,8 +46,7 @@ def _stretch(work: Work, setup: Setup, card: Card, overlaps: bool) -> tuple[floa
     if setup.gpus > card.per_node:
         link = min(link, card.network_gb_per_s * card.per_node)
     communication = at(link, work.collective_bytes)
-    if overlaps:
-        communication -= _HIDDEN_BY_OVERLAP * min(communication, matmuls + traffic + issuing)
+    communication -= _HIDDEN_BY_OVERLAP * min(overlapping * communication, matmuls + traffic + issuing)
     return (
         matmuls,
         traffic,

@@ -1,13 +1,18 @@
 """What to do about a config that does not fit."""
 
+import contextlib
+
 from autotune.search import frontier
 from autotune.search.scout import Estimating, leanest
 from autotune.spec import fit
 from autotune.spec.data import Candidate
+from autotune.spec.errors import BadInput
 from autotune.spec.estimate import HOLDER_NAMES, Estimate
 from autotune.spec.setup import Setup
 from autotune.spec.space import Space
 from autotune.spec.units import format_size
+
+_USUAL_LORA_RANK = 8
 
 
 def what_dominates(estimate: Estimate, setup: Setup) -> list[str]:
@@ -21,7 +26,21 @@ def what_dominates(estimate: Estimate, setup: Setup) -> list[str]:
         lines.append(f"That shrinks with: {'; '.join(remedies)}.")
     if holder in ("activations", "logits"):
         lines.append("More GPUs alone do not help, because each holds its own micro batch.")
-    return lines
+    return lines + _unsharded(estimate, setup)
+
+
+def _unsharded(estimate: Estimate, setup: Setup) -> list[str]:
+    """Says so where what this stage leaves whole on every device is too much by itself."""
+    stage = int(estimate.knobs["zero_stage"])
+    whole = ("parameters", "gradients")[: max(0, 3 - stage)]
+    size = sum(estimate.made_of.get(holder, 0) for holder in whole)
+    room = (setup.memory_bytes or 0) - fit.outside_allocator(setup)
+    if setup.gpus == 1 or not 0 < room < size:
+        return []
+    return [
+        f"zero_stage={stage} does not shard {' or '.join(whole)}. They alone take {format_size(size)} on every "
+        f"device, which has room for {format_size(room)} of tensors."
+    ]
 
 
 def _remedies(knobs: Candidate, setup: Setup) -> dict[str, dict[str, object]]:
@@ -81,5 +100,9 @@ def what_would_fit(
     if seq_len := frontier.longest_sequence(setup.seq_len, lambda length: fits(seq_len=length)):
         lines += [f"A sequence length of {seq_len} should fit."] * (seq_len < setup.seq_len)
     else:
-        lines.append("A shorter sequence does not help. LoRA would remove most gradients and optimizer state.")
+        lines.append("A shorter sequence does not help.")
+    if setup.model and not setup.script and not setup.lora:
+        with contextlib.suppress(BadInput):  # PEFT has no default targets for some models
+            if fits(lora_rank=_USUAL_LORA_RANK):
+                lines.append(f"LoRA should fit, though it trains only adapters: --lora-rank {_USUAL_LORA_RANK}.")
     return lines

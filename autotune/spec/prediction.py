@@ -6,7 +6,7 @@ from autotune.spec import fit
 from autotune.spec.data import Config, Data
 from autotune.spec.ds_config import build_config
 from autotune.spec.estimate import Estimate
-from autotune.spec.outcome import FORMAT
+from autotune.spec.outcome import FORMAT, Effect
 from autotune.spec.outside_config import outside_config
 from autotune.spec.setup import Setup
 
@@ -58,6 +58,9 @@ class PlanAnswer(Data):
     seq_len: int
     shortlist: list[Prediction]  # predicted fastest first
     closest: Prediction | None  # where nothing fits
+    baseline: Prediction | None = None  # None if it is invalid, cannot be dry-run, or the time ran out
+    predicted_speed_up: float | None = None  # of the first config, over a baseline that should fit
+    effects: list[Effect] = []  # of the first config's knobs
     dry_runs: int
     setup: Setup
     advice: list[str]

@@ -1,0 +1,25 @@
+# Llama-2 7B at 32k tokens on 8 A100-80GB, from the stock ZeRO-3 config. Activations dominate.
+#   autotune estimate trials/llama2-7b-32k.yaml                                what the peak is made of
+#   autotune estimate trials/llama2-7b-32k.yaml --gpus 64 --global-batch 64    more GPUs alone do not help
+#   autotune plan trials/llama2-7b-32k.yaml                                    what does
+model:
+  model_type: llama
+  hidden_size: 4096
+  intermediate_size: 11008
+  num_hidden_layers: 32
+  num_attention_heads: 32
+  num_key_value_heads: 32
+  head_dim: 128
+  vocab_size: 32000
+  tie_word_embeddings: false
+  max_position_embeddings: 4096
+gpu: A100-80GB
+gpus: 8
+seq_len: 32768
+# The precision and the batch are assumed.
+precision: bf16
+global_batch: 8
+space:
+  knobs:
+    checkpointing: auto
+    offload_activations: auto
