@@ -1,5 +1,4 @@
 import contextlib
-import itertools
 import os
 import shutil
 import subprocess
@@ -39,21 +38,27 @@ def cpu_ranks():
 class Bench:
     """Real ranks on a real Ray, kept warm for all the tests that run single trials."""
 
+    SHORT = Schedule(most_timed=3)
+
     def __init__(self, pool, workers, folder, gpus):
         self.gpus = pool.connect(gpus, 1, lambda: None)
         self.hardware = pool.reserve(1, lambda: None)
         self.pool, self.workers, self.folder = pool, workers, RunFolder(folder)
-        self._numbers = itertools.count()
+        self.next_number = 0
 
-    def trial(self, knobs=None, schedule=None, **options):
+    def space(self, knobs=None, **options):
         job = TINY_JOB | {"gpus": self.gpus, "global_batch": 2 * self.gpus, "baseline": knobs or {}} | options
         inputs = Inputs.read(read_job(None, job))
-        space = inputs.space(inputs.setup(probe(self.workers, inputs, lambda: None), self.hardware, self.gpus))
-        return Trial.of(space.setup, space.baseline).model_copy(update={"schedule": schedule or Schedule(most_timed=3)})
+        return inputs.space(inputs.setup(probe(self.workers, inputs, lambda: None), self.hardware, self.gpus))
+
+    def trial(self, knobs=None, schedule=None, **options):
+        space = self.space(knobs, **options)
+        return Trial.of(space.setup, space.baseline).model_copy(update={"schedule": schedule or self.SHORT})
 
     def start(self, trial, patience=None):
         self._runner = StoredRunner(self.pool, self.folder, patience)
-        self._runner.start(next(self._numbers), trial)
+        self._runner.start(self.next_number, trial)
+        self.next_number += 1
 
     def finish(self):
         return self._runner.wait(900)
@@ -87,3 +92,16 @@ def gpu_bench(workers, cpu_ranks, tmp_path_factory):
         patch.setenv("CUDA_VISIBLE_DEVICES", cpu_ranks) if cpu_ranks else patch.delenv("CUDA_VISIBLE_DEVICES")
         with open_bench(workers, tmp_path_factory.mktemp("gpu"), None) as opened:
             yield opened
+
+
+@pytest.fixture
+def page():
+    """In a real browser, which must report no error."""
+    from playwright.sync_api import sync_playwright
+
+    program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+        opened, errors = browser.new_page(viewport={"width": 1280, "height": 900}), []
+        opened.on("pageerror", lambda error: errors.append(error))
+        yield opened
+        assert errors == []

@@ -36,6 +36,7 @@ TINY_T5 = {
 }
 TINY_MOE = TINY | {"model_type": "mixtral", "num_hidden_layers": 2, "num_key_value_heads": 2, "num_local_experts": 4}
 TINY_JOB = {"model": TINY, "seq_len": 32, "global_batch": 4, "gpus": 2, "precision": "fp32"}
+QUICK_JOB = TINY_JOB | {"gpus": 1, "global_batch": 1, "trials": 1}
 TINY_FACTS = ModelFacts(
     parameters=229_952,
     trainable_parameters=229_952,
@@ -114,8 +115,15 @@ class Command:
 
     def finish(self):
         self.status = self.process.wait(600)
-        self.stdout, self.stderr = self._out.read_text(), self._err.read_text()
         return self
+
+    @property
+    def stdout(self):
+        return self._out.read_text()
+
+    @property
+    def stderr(self):
+        return self._err.read_text()
 
     @property
     def json(self):

@@ -46,7 +46,7 @@ def test_exits_2_before_anything_starts(tmp_path, in_file, arguments, words):
         ({"model": {"model_type": "vit"}}, "neither a causal nor"),
         ({"model": TINY | {"hidden_size": "wide"}}, "model: transformers cannot build it"),
         ({"base": {"zero_optimization": {"overlap_com": True}}}, "overlap_com.*'overlap_comm'"),
-        ({"base": {"amp": {"enabled": True}}}, "base: DeepSpeed refuses it.*AMP"),
+        ({"base": {"amp": {"enabled": True}}}, "base: amp: DeepSpeed refuses it.*AMP"),
     ],
 )
 def test_what_only_the_libraries_can_judge(workers, options, complaint):

@@ -33,6 +33,9 @@ class Fp16Engine:
     def is_gradient_accumulation_boundary(self):
         return True
 
+    def managed_gradient_accumulation(self):
+        return True
+
     def was_step_applied(self):
         return self.updates not in self.skipped
 

@@ -262,8 +262,8 @@ def test_pins_that_cannot_run_are_recorded_and_end_the_run():
 
 
 def test_a_missing_package_names_its_extra():
-    with pytest.raises(BadInput, match=r'pip install "\.\[adam-mini\]"'):
-        search_without_trials(make_space(with_versions(CPU, torch="2"), optimizers="muon,adam_mini"), [])
+    lacking = make_space(with_versions(CPU, torch="2"), optimizers="muon,adam_mini")
+    assert 'pip install ".[adam-mini]"' in lacking.why_not_installed()
     assert make_space(with_versions(GPU, torch="2"), optimizers="lion,muon,adafactor").why_not_installed() is None
 
 

@@ -6,6 +6,7 @@ from autotune.search.effects import front, knob_effects
 from autotune.spec import fit
 from autotune.spec.data import Config
 from autotune.spec.ds_config import build_config
+from autotune.spec.optimizers import change_of_algorithm
 from autotune.spec.outcome import Best, Closest, Outcome, RunStatus
 from autotune.spec.outside_config import outside_config
 from autotune.spec.record import Record
@@ -45,7 +46,9 @@ def conclude(
         )
         sound = [record for record in searched if record.status != "wrong"]
         effects = knob_effects(advisor, winner.found, sound, confirmation.between_runs()[0])
-        changes = {"best": best, "speed_up": confirmation.speed_up(winner), "effects": effects}
+        changes: Config = {"best": best, "speed_up": confirmation.speed_up(winner), "effects": effects}
+        if warning := change_of_algorithm(best.knobs.get("optimizer"), space.baseline.get("optimizer")):
+            changes["notes"] = [warning, *outcome.notes]
         return outcome.model_copy(update=changes | {"status": status or "ok"})
     if closest := find_closest(space, searched):
         return outcome.model_copy(update={"closest": closest, "advice": advice, "status": status or "nothing_fits"})

@@ -5,7 +5,7 @@ import math
 from autotune.search.advisor import Advisor, Proposal
 from autotune.search.confirm import seconds_to_confirm
 from autotune.search.trials import Trials
-from autotune.spec.errors import BadInput, RunFailed
+from autotune.spec.errors import RunFailed
 from autotune.spec.record import Record
 from autotune.spec.rules import why_not_together
 from autotune.spec.trial import Schedule, Trial
@@ -31,8 +31,6 @@ class Search:
     def run(self) -> str:
         """Returns why the search ended."""
         trials = self._trials
-        if missing := self._space.why_not_installed():
-            raise BadInput(f"optimizer: {missing}.")
         try:
             self._refuse_what_cannot_run()
             while not (reason := self._start_more()) or trials.running:

@@ -11,6 +11,7 @@ from autotune.spec.facts import ModelFacts
 from autotune.spec.workload import Lora, Survey
 from autotune.training.layers import count_parameters, hugging_face_part, layers_of, size_of, width_of
 from autotune.training.lora import with_adapters
+from autotune.training.optimizers import query_key_sizes
 from autotune.training.workload import model_class_and_config
 
 
@@ -56,6 +57,7 @@ def facts_of(model: Any) -> ModelFacts:
         "attentions": [],
         "can_checkpoint": False,
         "can_offload_activations": isinstance(layers[0], GradientCheckpointingLayer),
+        "query_key_sizes": query_key_sizes(model),
         "expert_blocks": sorted({type(module).__name__ for module in model.modules() if "experts" in module._modules}),
     }
     pretrained = hugging_face_part(model)

@@ -99,7 +99,7 @@ class Frameworks:
 
         self.trainer = trainer
         is_stock = type(trainer).create_optimizer is Trainer.create_optimizer
-        self.trainer_makes_optimizer = is_stock and not trainer.optimizer and not trainer.optimizer_cls_and_kwargs
+        self.trainer_makes_optimizer = is_stock and not trainer.optimizer_cls_and_kwargs
         self._keep_to_itself(trainer.args)
         return train(None, *args[1:], **{name: kwargs[name] for name in kwargs.keys() - {"resume_from_checkpoint"}})
 

@@ -15,13 +15,14 @@ from autotune.spec.errors import BadInput
 from autotune.spec.workload import Launch
 
 
-def read_launch(words: list[str]) -> Config:
+def read_launch(words: list[str], folder: str) -> Config:
+    os.chdir(folder)
     command = read_command(words)
     found = _READERS[command.launcher](command.words)
     if not found["is_module"]:
         check_script(found["target"])
     found["environment"] = command.environment | found.get("environment", {})
-    return Launch(**found, folder=str(Path.cwd())).model_dump()
+    return Launch(**found, folder=folder).model_dump()
 
 
 def _python(words: list[str]) -> Config:
@@ -105,7 +106,7 @@ def _parsed(parse: Callable[[list[str]], Any], words: list[str]) -> Any:
 def _target(options: argparse.Namespace, target: str, arguments: list[str]) -> Config:
     if options.no_python:
         raise BadInput("command: only a Python script can be tuned. Leave out --no_python, and name the script.")
-    return {"target": target, "is_module": options.module, "arguments": arguments}
+    return {"target": target, "is_module": bool(options.module), "arguments": arguments}
 
 
 _READERS: dict[str, Callable[[list[str]], Config]] = {

@@ -1,0 +1,164 @@
+"""The user's own script: the shipped examples, tuned unmodified."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from support import TINY_FACTS, Command, autotune
+
+from autotune.api.survey import survey_script
+from autotune.spec.errors import BadInput, RunFailed
+from autotune.spec.inputs import Inputs
+from autotune.spec.job import read_job
+from autotune.spec.script_job import surveyed
+from autotune.spec.script_steps import script_steps
+from autotune.spec.trial import Schedule, Trial
+from autotune.spec.workload import Launch, Script, Survey
+
+EXAMPLES = Path(__file__).parents[1] / "trials/scripts"
+TRAINER = (
+    "python with_trainer.py --deepspeed ds_config.json --output_dir model --resume_from_checkpoint model/checkpoint-1 "
+    "--per_device_train_batch_size 1 --gradient_accumulation_steps 4 --report_to wandb --save_steps 1"
+)
+ACCELERATE = "accelerate launch --config_file accelerate.yaml with_accelerate.py"
+PLAIN = "deepspeed --num_gpus 1 with_deepspeed.py --deepspeed_config plain_ds_config.json"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("scripts") / "my project"
+    shutil.copytree(EXAMPLES, path, ignore=shutil.ignore_patterns("__pycache__"))
+    (path / "model").mkdir()
+    (path / "model/weights").write_text("mine")
+    return path
+
+
+@pytest.fixture
+def tuned(bench, folder, monkeypatch):
+    """Surveys a command on the warm ranks, and gives its space."""
+    monkeypatch.chdir(folder)
+
+    def space_of(command, **job):
+        inputs = Inputs.read(read_job(None, {"command": command, **job}))
+        launch = Launch(**read_launch(bench.workers, command, folder))
+        script = survey_script(
+            bench.pool, bench.workers, inputs, launch, bench.hardware, 2, folder / "..", lambda: None
+        )
+        inputs = surveyed(inputs, script, on_cpu=True)
+        return inputs.space(inputs.setup(script.survey.facts, bench.hardware, 2))
+
+    yield space_of
+    assert [path.name for path in (folder / "model").iterdir()] == ["weights"]
+
+
+def read_launch(workers, command, folder):
+    return workers.start("autotune.training.script.launchers:read_launch", shlex.split(command), str(folder)).answer()
+
+
+def run(bench, space, **knobs):
+    bench.start(Trial.of(space.setup, space.nearest(knobs), Schedule(most_timed=3, gathers_weights=True)))
+    record = bench.finish()
+    assert record.status == "ok", record.reason
+    return record
+
+
+def test_a_trainer_script(bench, tuned):
+    space = tuned(TRAINER, seq_len=256, base="ds_config.json")
+    setup, survey = space.setup, space.setup.script.survey
+    assert (setup.global_batch, setup.model["model_type"], survey.pinned) == (8, "llama", {})
+    assert (space.baseline["zero_stage"], space.baseline["optimizer"]) == (3, "adamw_torch_fused")
+    knobs = {"zero_stage": 1, "micro_batch": 2, "checkpointing": 2, "attention": "eager", "optimizer": "adamw_torch"}
+    record = run(bench, space, **knobs)
+    assert record.live.items() >= {"zero_stage": 1, "accumulation": 2, "checkpointed_layers": 1}.items()
+    assert (record.live["optimizer"], record.live["attention_kernel"]) == ("adamw_torch", "eager (unfused)")
+    assert (len(record.update_seconds), record.extrapolated) == (5, False)  # so that all trials time the same tokens
+    assert "evaluate" in record.phase_peak_bytes
+    # No text is longer than 64 tokens, yet the peak is that of 256.
+    assert record.peak_bytes > record.phase_peak_bytes["forward"] + 2 * 256 * 512 * 4
+    assert all(words in " ".join(setup.notes) for words in ("stretched to 256", "compile may", "one evaluation batch"))
+    steps = "\n".join(script_steps(survey, record.knobs, Trial.of(setup, record.knobs).ds_config, {}))
+    assert "--per_device_train_batch_size 2 --gradient_accumulation_steps 2 --activation_checkpointing True" in steps
+    assert 'attn_implementation="eager"' in steps
+
+
+def test_an_accelerate_script(bench, tuned):
+    space = tuned(ACCELERATE)
+    assert (space.setup.global_batch, space.setup.seq_len, space.values["micro_batch"]) == (8, 64, [2])
+    assert (space.baseline["zero_stage"], space.values["optimizer"]) == (3, ["adamw_torch"])
+    notes = " ".join(space.setup.notes)
+    assert "micro_batch is pinned at 2: the script's data loader" in notes
+    assert "Evaluation was not covered" in notes
+    record = run(bench, space, zero_stage=2, checkpointing=True, reduce_bucket_size=41_088)
+    assert record.live.items() >= {"zero_stage": 2, "checkpointed_layers": 2, "reduce_bucket_size": 41_088}.items()
+
+
+def test_a_plain_script_from_the_command_line(folder):
+    options = ("--trials", 2, "--set", "micro_batch=8", "--space", "quick", "--memory", "7MB", "--out", "run", "--json")
+    done = autotune("run", *options, "--", *PLAIN.split(), cwd=folder)
+    assert done.status == 0, done.stderr
+    assert "Whatever else it writes, it writes in every trial" in done.stderr
+    best, baseline = done.json["best"], done.json["baseline"]
+    assert (baseline["status"], best["live"]["micro_batch"], best["confirmed"]) == ("oom", 8, True)
+    assert (best["ds_config"]["train_batch_size"], best["ds_config"]["optimizer"]["params"]["lr"]) == (8, 1e-3)
+    assert "attention" not in best["knobs"]
+    assert best["same_model"] == "not checked"
+    assert [path.name for path in (folder / "model").iterdir()] == ["weights"]
+
+    again = Command("run", *options, "--time", "1s", "--", *PLAIN.split(), cwd=folder).finish()
+    assert again.json["best"]["knobs"] == best["knobs"]
+    with (folder / "with_deepspeed.py").open("a") as script:
+        script.write("# edited\n")
+    assert "different job" in autotune("run", *options, "--", *PLAIN.split(), cwd=folder).stderr
+
+
+def test_a_script_that_fails_gives_its_own_error(tuned):
+    with pytest.raises(RunFailed, match=r"does not train as it stands.*unrecognized arguments: --epochs"):
+        tuned("python with_deepspeed.py --epochs 3")
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("torchrun --nproc_per_node=4 --nnodes 2 toy.py --lr 1", {"gpus": 8, "arguments": ["--lr", "1"]}),
+        ("python -u -m torch.distributed.run --standalone -m toy", {"target": "toy", "is_module": True}),
+        ("A=b deepspeed --master_port 1 toy.py", {"environment": {"A": "b"}, "passes_local_rank": True, "gpus": None}),
+    ],
+)
+def test_launchers_are_taken_off(workers, folder, command, expected):
+    assert read_launch(workers, command, folder).items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [
+        ({"command": "bash train.sh"}, "'bash' is not python, deepspeed"),
+        ({"command": "python missing.py"}, "there is no file 'missing.py'"),
+        ({"command": "/elsewhere/bin/python toy.py"}, "another environment"),
+        ({"command": "CUDA_VISIBLE_DEVICES=0 python toy.py"}, "before `autotune`"),
+        ({"command": "python toy.py", "lora_rank": 8}, "lora_rank: a script brings its own"),
+        ({"command": []}, "must be a list of words"),
+    ],
+)
+def test_a_bad_command(folder, monkeypatch, job, words):
+    monkeypatch.chdir(folder)
+    with pytest.raises(BadInput, match=words):
+        Inputs.read(read_job(None, job))
+
+
+def test_what_the_script_overrides_or_fixes_cannot_be_set(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    config = json.loads((folder / "plain_ds_config.json").read_text()) | {"train_batch_size": 8}
+    config["zero_optimization"]["stage"] = 1
+    survey = Survey(framework="deepspeed", ds_config=config, facts=TINY_FACTS)
+
+    def read(**job):
+        inputs = Inputs.read(read_job(None, {"command": PLAIN, "base": "plain_ds_config.json", **job}))
+        return surveyed(inputs, Script(launch=Launch(target="", folder=""), survey=survey), on_cpu=True)
+
+    assert "zero_stage is pinned at 1: the script overrides the value in plain_ds_config.json." in read().notes
+    with pytest.raises(BadInput, match="zero_stage=3 cannot take effect"):
+        read(set={"zero_stage": 3})
+    with pytest.raises(BadInput, match="the script trains with 8, not 16"):
+        read(global_batch=16)
