@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import autotune, write_job
+from support import Command, wait_until, write_job
 
 from autotune import BadInput
 from autotune.launch.placement import Layout, plan_layout
@@ -19,35 +19,37 @@ from ray.cluster_utils import Cluster
 
 node = {"num_cpus": 2, "object_store_memory": 80 << 20}
 cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-cluster.add_node(**node)
+second = cluster.add_node(**node)
 cluster.wait_for_nodes()
 print(cluster.address, flush=True)
-sys.stdin.read()
+for _ in sys.stdin:  # a line asks for the second node to be replaced
+    cluster.remove_node(second, allow_graceful=False)
+    second = cluster.add_node(**node)
 cluster.shutdown()
 """
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    """Two real Ray nodes with two CPUs each: the address, and what a client needs in its environment."""
+    """Two real Ray nodes with two CPUs each: the address, what a client needs in its environment, and a control."""
     home = Path(tempfile.mkdtemp(prefix="at-", dir="/tmp"))
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
     environment = private_environment(os.environ, home) | settings | {"RAY_TMPDIR": str(home)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **pipes) as process:
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(home / ".ray/auth_token")}
-        yield process.stdout.readline().strip(), settings | token
+        yield process.stdout.readline().strip(), settings | token, process.stdin
     shutil.rmtree(home, ignore_errors=True)
 
 
 def run_on(cluster, folder, **options):
-    address, environment = cluster
+    address, environment, _ = cluster
     job = write_job(folder, space="quick", ray_address=address, out="run", **options)
-    return autotune("run", job, "--json", cwd=folder, environment=environment)
+    return Command("run", job, "--json", cwd=folder, environment=environment)
 
 
 def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
-    done = run_on(cluster, tmp_path, trials=4)
+    done = run_on(cluster, tmp_path, trials=4).finish()
     assert done.status == 0, done.stderr
     trials = [trial for trial in done.json["trials"] if trial["launched"]]
     overlapping = [
@@ -59,15 +61,20 @@ def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
     assert all(set(a["devices"]).isdisjoint(b["devices"]) for a, b in overlapping)
 
 
-def test_one_trial_spans_two_nodes(cluster, tmp_path):
-    done = run_on(cluster, tmp_path, gpus=4, trials=1)
-    assert done.status == 0, done.stderr
+def test_one_trial_spans_two_nodes_and_outlives_the_loss_of_one(cluster, tmp_path):
+    running = run_on(cluster, tmp_path, gpus=4, trials=1)
+    wait_until(lambda: list(tmp_path.glob("run/trials/0003/rank0.log")))
+    print(file=cluster[2], flush=True)
+    done = running.finish()
+    assert (done.status, "Going on." in done.stderr) == (0, True), done.stderr
+    assert [trial["status"] for trial in done.json["trials"]] == ["ok"]
+    assert [run["status"] for run in done.json["confirmation"]] == ["ok", "ok", "interrupted", "ok"]
     assert len({device.split("/")[1] for device in done.json["best"]["devices"]}) == 2
     assert len(list(tmp_path.glob("run/trials/0000/rank*.log"))) == 4
 
 
 def test_asking_for_more_than_the_cluster_has(cluster, tmp_path):
-    done = run_on(cluster, tmp_path, gpus=8, global_batch=8)
+    done = run_on(cluster, tmp_path, gpus=8, global_batch=8).finish()
     assert (done.status, "the cluster has 4 CPUs" in done.stderr) == (2, True)
 
 

@@ -30,3 +30,9 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("trials/*.yaml")), ids=lambda path: path.name)
 def test_the_shipped_jobs_are_valid(path):
     assert read_job(path, {}).model
+
+
+def test_the_tests_that_the_manual_names_exist():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/faults.md").read_text()))
+    written = {name for path in ROOT.glob("tests/*.py") for name in re.findall(r"def (test_\w+)", path.read_text())}
+    assert named - written == set()

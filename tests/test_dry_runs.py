@@ -60,6 +60,11 @@ def test_what_the_peak_is_made_of(on_gpus):
     assert made_of["activations"] > 2 * GIB
 
 
+def test_a_higher_stage_can_need_more_memory(on_gpus):
+    plain, sharded = (on_gpus({"zero_stage": stage}, model=TINY, base={}).peak_bytes for stage in (0, 2))
+    assert sharded - plain > 900 * MIB  # DeepSpeed's default bucket
+
+
 def test_work_is_counted(on_gpus):
     work = on_gpus({"zero_stage": 1}, global_batch=12).work
     in_matmuls = WIDE_PARAMETERS - 32000 * 4096

@@ -20,7 +20,12 @@ def test_estimate_says_what_dominates_and_exits_0(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(WIDE | {"num_hidden_layers": 8}))
     done = autotune("estimate", "--model", tmp_path, "--gpu", "a10", "--gpus", 8, "--seq-len", 32768, cwd=tmp_path)
     assert done.status == 0, done.stderr
-    for words in ("Does not fit", "Most of the peak is activations", "checkpointing=true", "Predicted speed on A10"):
+    for words in (
+        "Does not fit",
+        "The largest part of the peak is activations",
+        "checkpointing=true",
+        "Predicted speed on A10",
+    ):
         assert words in done.stdout
     assert "Nothing was measured" in done.stdout
 

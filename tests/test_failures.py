@@ -1,4 +1,7 @@
+import socket
+
 import pytest
+import torch
 
 from autotune.launch.failures import MachineFault, classify, name_ending
 from autotune.launch.node import NodeState, RankState
@@ -31,6 +34,13 @@ def test_error_signatures(message, details, status):
 def test_a_busy_device_or_port_is_not_the_configs_fault(message):
     with pytest.raises(MachineFault):
         classify(Failure(message=message))
+
+
+def test_a_rendezvous_port_that_is_really_taken_is_not_the_configs_fault():
+    with socket.create_server(("127.0.0.1", 0)) as held, pytest.raises(RuntimeError) as raised:
+        torch.distributed.TCPStore("127.0.0.1", held.getsockname()[1], 1, is_master=True)
+    with pytest.raises(MachineFault, match="failed to listen"):
+        classify(Failure(message=str(raised.value)))
 
 
 def test_a_connection_error_does_not_hide_the_cause():

@@ -168,7 +168,7 @@ def test_nothing_fits(tmp_path):
     assert (result.status, result.ds_config, set(result.trials["status"])) == ("nothing_fits", None, {"oom"})
     done = autotune("run", write_job(tmp_path, memory="100KB", trials=3, out="run"), cwd=tmp_path)
     assert done.status == 3
-    for words in ("The closest", "misses by", "Most of the peak is", "A shorter sequence does not help"):
+    for words in ("The closest", "misses by", "The largest part of the peak is", "A shorter sequence does not help"):
         assert words in done.stdout
     assert not (tmp_path / "run/ds_config.json").exists()
 
@@ -182,10 +182,10 @@ def test_a_broken_workload_ends_the_run_early_with_its_error(tmp_path):
 
 
 def test_an_op_that_cannot_be_built_ends_the_run(tmp_path):
-    job = write_job(tmp_path, base={"optimizer": {"type": "Lion"}}, space="quick", out="run")  # it has no CPU kernel
+    job = write_job(tmp_path, base={"optimizer": {"type": "Lamb"}}, space="quick", out="run")  # it has no CPU kernel
     done = autotune("run", job, cwd=tmp_path)
     assert done.status == 1
-    assert "FusedLionBuilder failed" in done.stdout
+    assert "FusedLambBuilder failed" in done.stdout
 
 
 def test_a_deadline_is_no_proof_that_nothing_fits(run, tmp_path):

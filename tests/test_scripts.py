@@ -113,6 +113,43 @@ def test_a_plain_script_from_the_command_line(folder):
     assert "different job" in autotune("run", *options, "--", *PLAIN.split(), cwd=folder).stderr
 
 
+OWN_LOOP = """
+import argparse, json, sys
+assert "transformers" not in sys.modules  # it may set HF_HOME first
+import deepspeed, torch
+torch.distributed.init_process_group("gloo")
+arguments = argparse.Namespace(local_rank=-1)
+teacher = torch.nn.Linear(8, 8).eval()
+deepspeed.initialize(model=teacher, config={"train_micro_batch_size_per_gpu": 1})
+model = torch.nn.Sequential(torch.nn.Embedding(16, 8), torch.nn.Linear(8, 16))
+config = json.load(open("plain_ds_config.json"))
+engine, *_ = deepspeed.initialize(arguments, model, torch.optim.SGD(model.parameters(), 0.1), config=config | {
+    "zero_allow_untested_optimizer": True
+})
+assert arguments.local_rank >= 0
+while True:
+    try:
+        engine.backward(engine(torch.zeros(3, 12, dtype=torch.long)).square().mean())
+        engine.step()
+    except torch.OutOfMemoryError:
+        continue
+"""
+
+
+def test_a_script_whose_config_runs_out_is_still_surveyed_whole(bench, tuned, folder, monkeypatch):
+    (folder / "own_loop.py").write_text(OWN_LOOP)
+    start = bench.pool.start
+    small_card = {"memory_bytes": 2_000_000}  # less than the bucket in its config
+    monkeypatch.setattr(
+        bench.pool, "start", lambda n, trial, *rest: start(n, trial.model_copy(update=small_card), *rest)
+    )
+    space = tuned("python own_loop.py")
+    assert "out of memory" in (folder.parent / "rank0.log").read_text() + (folder.parent / "rank1.log").read_text()
+    assert (space.setup.seq_len, space.setup.global_batch, space.values["micro_batch"]) == (12, 3 * 8 * 2, [3])
+    assert (space.baseline["zero_stage"], "optimizer" in space.baseline) == (2, False)
+    assert "optimizer is pinned: the script makes its own SGD." in space.setup.notes
+
+
 def test_a_script_that_fails_gives_its_own_error(tuned):
     with pytest.raises(RunFailed, match=r"does not train as it stands.*unrecognized arguments: --epochs"):
         tuned("python with_deepspeed.py --epochs 3")
@@ -123,6 +160,7 @@ def test_a_script_that_fails_gives_its_own_error(tuned):
     [
         ("torchrun --nproc_per_node=4 --nnodes 2 toy.py --lr 1", {"gpus": 8, "arguments": ["--lr", "1"]}),
         ("python -u -m torch.distributed.run --standalone -m toy", {"target": "toy", "is_module": True}),
+        ("python -um toy", {"target": "toy", "is_module": True}),
         ("A=b deepspeed --master_port 1 toy.py", {"environment": {"A": "b"}, "passes_local_rank": True, "gpus": None}),
     ],
 )

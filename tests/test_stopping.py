@@ -37,6 +37,9 @@ def test_every_way_of_stopping_keeps_the_work_and_leaves_no_process(tmp_path):
     kept = finished(tmp_path)
 
     command = start_and_reach_a_trial(tmp_path)
+    (ray_node,) = [process for process in command.processes() if process.name() == "raylet"]
+    ray_node.kill()
+    wait_until(lambda: "Going on.\nResuming" in command.stderr)
     command.process.terminate()
     assert (command.finish().status, command.json["status"]) == (130, "interrupted")
     assert command.processes() == []

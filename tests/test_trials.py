@@ -10,9 +10,11 @@ import pytest
 from support import TINY, TINY_FACTS, TINY_T5, ranks_among, wait_until
 
 from autotune.api.local import probe
+from autotune.spec.errors import explain
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
 from autotune.spec.trial import Schedule
+from autotune.store.atomic import write_json
 
 ENDLESS = Schedule(least_timed=10**6, most_timed=10**6)
 
@@ -109,6 +111,26 @@ def test_a_rank_killed_from_outside_is_not_held_against_the_config(bench):
     retried = bench.finish()
     assert retried.status == "ok"
     assert "fault of the machine" in (bench.folder.trial_folder(retried.number) / "rank0.log").read_text()
+
+
+def test_a_full_disk_is_named_and_is_no_trial(bench):
+    folder = bench.folder.trial_folder(bench.next_number)
+    folder.mkdir(parents=True)
+    (folder / "rank0.log").symlink_to("/dev/full")
+    bench.start(bench.trial(schedule=ENDLESS))
+    with pytest.raises(OSError, match="No space left") as raised:
+        bench.finish()
+    assert explain(raised.value).startswith("The disk is full")
+    assert (bench.folder.records()[-1].status, running_ranks()) == ("interrupted", None)
+
+
+def test_a_full_disk_keeps_the_file_that_was_there(tmp_path):
+    write_json(tmp_path / "result.json", "earlier")
+    (tmp_path / ".result.json.partial").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space left") as raised:
+        write_json(tmp_path / "result.json", "later")
+    assert f"full at {tmp_path / 'result.json'}" in explain(raised.value)
+    assert (tmp_path / "result.json").read_text() == '"earlier"\n'
 
 
 def test_torchrun_repeats_a_trial_without_ray_or_optuna(bench, record, tmp_path):

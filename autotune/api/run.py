@@ -23,7 +23,7 @@ from autotune.search.effects import alternatives
 from autotune.search.loop import Search
 from autotune.search.trials import Trials
 from autotune.spec.ds_config import ADAM_BUILDERS, build_config, ops_needed
-from autotune.spec.errors import BadInput, RunFailed
+from autotune.spec.errors import BadInput, MachineLost, RunFailed
 from autotune.spec.facts import Hardware
 from autotune.spec.inputs import Inputs
 from autotune.spec.outcome import Outcome, RunStatus
@@ -36,13 +36,16 @@ from autotune.store.atomic import write_text
 from autotune.store.run_folder import RunFolder
 
 _MOST_SLOTS = 16
+_MOST_LOSSES_IN_A_ROW = 5
 
 
 class Run:
     def __init__(self, inputs: Inputs, progress: Progress, cpu_ranks: int = 1) -> None:
         self._inputs, self._job, self._progress = inputs, inputs.job, progress
+        self._given = inputs  # before a survey fills it in
         self._cpu_ranks = cpu_ranks
-        self.folder = RunFolder(Path(self._job.out) if self._job.out else inputs.default_folder())
+        self._has_lost = False
+        self.folder = RunFolder(inputs.folder())
         self.budget = Budget(self._job.trials, self._job.time)
         self._warm_start = _read_warm_start(self._job.warm_start)
         self._advisor: Advisor | None = None
@@ -51,13 +54,12 @@ class Run:
 
     def execute(self) -> Outcome:
         with self.folder.claimed(self._inputs.identity()), self.budget.catching_signals():
-            records = self.folder.records()
-            stored = self._resumed_setup() if records else None
+            stored = self._resumed_setup() if self.folder.records() else None
             status: RunStatus | None = None
             is_cut_short = False
             try:
                 with self._progress.shown():
-                    self._tune(stored, records)
+                    self._tune_through_faults()
             except Stopped as stop:
                 is_cut_short = not self._reason
                 self._reason = f"{self._reason}, and then {stop}" if self._reason else str(stop)
@@ -75,14 +77,30 @@ class Run:
             self._save(outcome)
             return outcome
 
+    def _tune_through_faults(self) -> None:
+        """When Ray or a node is lost, it starts again from the records, as a user would."""
+        losses, most_finished = 0, 0
+        while True:
+            records = self.folder.records()
+            finished = sum(record.finished for record in records)
+            losses, most_finished = losses * (finished == most_finished), finished
+            try:
+                return self._tune(self._resumed_setup() if records else None, records)
+            except MachineLost as loss:
+                if (losses := losses + 1) == _MOST_LOSSES_IN_A_ROW:
+                    raise
+                self._has_lost, self._reason, self._inputs = True, None, self._given
+                self._progress.say(f"{loss} Going on.")
+
     def _resumed_setup(self) -> Setup | None:
         if not (stored := self.folder.stored_setup()):
             return None
         if stored.script:
-            self._inputs = surveyed(self._inputs, stored.script, stored.on_cpu)
+            self._inputs = surveyed(self._given, stored.script, stored.on_cpu)
         return stored.model_copy(update={"factory": self._inputs.factory})
 
     def _tune(self, stored: Setup | None, records: list[Record]) -> None:
+        self.budget.check()
         verb = f"Resuming after {len(records)} trials" if records else "Starting"
         self._progress.say(f"{verb} in {self.folder.path}")
         with (
@@ -125,7 +143,7 @@ class Run:
         inputs, check = self._inputs, self.budget.check
         launch = self._read_launch(workers) if self._job.command and not stored else None
         wanted = stored.gpus if stored else self._job.gpus or (launch.gpus if launch else None)
-        gpus = pool.connect(wanted, self._cpu_ranks, check)
+        gpus = pool.connect(wanted, self._cpu_ranks, check, waits_for_nodes=self._has_lost)
         if not self._job.command:
             inputs.check_batch(gpus)
             facts = probe(workers, inputs, check)
@@ -141,19 +159,22 @@ class Run:
         if stored:
             self._check_same_machine(stored.hardware, hardware)
         space = inputs.space(stored or inputs.setup(facts, hardware, gpus, hardware.count))
+        if missing := space.why_not_installed():
+            raise BadInput(f"optimizer: {missing}.")
         needed = [] if stored else ops_needed(build_config(space.setup, space.baseline), space.baseline)
         if needed:
             self._progress.say("Building DeepSpeed's optimizer, which takes a few minutes the first time.")
         if broken := [op for op in needed if not pool.build(op, check)]:
             # What breaks one of the two Adams, such as the wrong nvcc, usually breaks the other.
-            broken += [op for op in ADAM_BUILDERS if op not in needed and not pool.build(op, check)]
+            suspects = [op for op in ADAM_BUILDERS if op not in needed and set(broken) & set(ADAM_BUILDERS)]
+            broken += [op for op in suspects if not pool.build(op, check)]
             hardware = hardware.model_copy(update={"broken_ops": broken})
             space = inputs.space(inputs.setup(facts, hardware, gpus, hardware.count))
         self.folder.save_setup(space.setup)
         return space
 
     def _read_launch(self, workers: Workers) -> Launch:
-        worker = workers.start("autotune.training.script.launchers:read_launch", self._job.command)
+        worker = workers.start("autotune.training.script.launchers:read_launch", self._job.command, str(Path.cwd()))
         launch = Launch(**worker.answer(self.budget.check))
         if launch.gpus and self._job.gpus and launch.gpus != self._job.gpus:
             self._progress.say(

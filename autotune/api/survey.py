@@ -8,6 +8,7 @@ from autotune.launch.workers import Workers
 from autotune.spec.errors import RunFailed
 from autotune.spec.facts import Hardware
 from autotune.spec.inputs import Inputs
+from autotune.spec.record import Record
 from autotune.spec.script_job import fallback_config
 from autotune.spec.trial import Trial
 from autotune.spec.workload import Launch, Script, Survey
@@ -45,11 +46,12 @@ def survey_script(
         script=Script(launch=launch),
     )
     logs.mkdir(exist_ok=True)
-    pool.start(0, trial, logs, inputs.job.trial_timeout or _PATIENCE)
-    while not (record := pool.wait(_POLL_SECONDS)):
-        check()
-    # A config that runs out of memory is what the user came for, and the survey has seen enough by then.
-    if "survey" in record.live and (record.status == "ok" or record.out_of_memory):
+    first = record = _run(pool, trial, logs, inputs.job.trial_timeout, check)
+    if first.out_of_memory and "survey" in first.live:  # which is what the user came for, but it cut the survey short
+        lean = trial.model_copy(update={"script": Script(launch=launch, is_lean=True)})
+        second = _run(pool, lean, logs, inputs.job.trial_timeout, check)
+        record = second if (second.live.get("survey") or {}).get("longest") else first
+    if "survey" in record.live and (record.status == "ok" or first.out_of_memory):
         seen = record.live["survey"]
         if seen["model"] and not workers.start("autotune.training.probe:can_rebuild", seen).answer(check):
             seen["model"] = {}
@@ -58,3 +60,10 @@ def survey_script(
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
     complaint = next((f" ({line.strip()})" for line in reversed(lines) if ": error: " in line), "")
     raise RunFailed(f"The script does not train as it stands: {record.reason}{complaint}. See {log}")
+
+
+def _run(pool: Pool, trial: Trial, logs: Path, patience: float | None, check: Callable[[], None]) -> Record:
+    pool.start(0, trial, logs, patience or _PATIENCE)
+    while not (record := pool.wait(_POLL_SECONDS)):
+        check()
+    return record

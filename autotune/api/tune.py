@@ -2,13 +2,17 @@
 
 import os
 import signal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autotune.api.result import NothingFits, Result
 from autotune.report.progress import Progress
 from autotune.spec.errors import RunFailed
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
+
+if TYPE_CHECKING:
+    from autotune.api.remote_run import RemoteRun
+    from autotune.api.run import Run
 
 
 def tune(job: str | os.PathLike[str] | None = None, /, *, quiet: bool = False, **options: Any) -> Result:
@@ -17,9 +21,7 @@ def tune(job: str | os.PathLike[str] | None = None, /, *, quiet: bool = False, *
     `job` is a job file, and `options` are its keys, which win over it. Ctrl-C returns the best so far.
     """
     inputs = Inputs.read(read_job(job, options))
-    from autotune.api.run import Run  # Optuna is slow to import, and bad input should not wait for it
-
-    run = Run(inputs, Progress(quiet))
+    run = start_run(inputs, Progress(quiet))
     outcome = run.execute()
     result = Result(outcome, run.folder.path)
     if run.budget.signal == signal.SIGTERM or (run.budget.signal and not outcome.best):
@@ -29,3 +31,14 @@ def tune(job: str | os.PathLike[str] | None = None, /, *, quiet: bool = False, *
     if outcome.status == "failed":
         raise RunFailed(f"No answer in {run.folder.path}: {outcome.reason}")
     return result
+
+
+def start_run(inputs: Inputs, progress: Progress, cpu_ranks: int = 1) -> "Run | RemoteRun":
+    """Both are slow to import, and bad input should not wait for that."""
+    if inputs.job.server:
+        from autotune.api.remote_run import RemoteRun
+
+        return RemoteRun(inputs, progress)
+    from autotune.api.run import Run
+
+    return Run(inputs, progress, cpu_ranks)

@@ -5,8 +5,8 @@ import sys
 
 import typer
 
-from autotune.cli import doctor, estimate, export, plan, run
-from autotune.spec.errors import BadInput, RunFailed
+from autotune.cli import doctor, estimate, export, plan, run, serve, sweep
+from autotune.spec.errors import BadInput, RunFailed, explain
 
 app = typer.Typer(
     help="Find the fastest DeepSpeed config that fits your memory.",
@@ -20,6 +20,9 @@ app.command(cls=run.RunCommand)(run.run)
 app.command()(estimate.estimate)
 app.command()(plan.plan)
 app.command()(export.export)
+app.command()(sweep.sweep)
+app.command()(sweep.schedule)
+app.command()(serve.serve)
 app.command()(doctor.doctor)
 
 
@@ -28,5 +31,5 @@ def main() -> None:
     try:
         app(prog_name="autotune")
     except (BadInput, RunFailed, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {explain(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)

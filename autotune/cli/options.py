@@ -9,6 +9,8 @@ def _option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
+EXIT_STATUS = {"ok": 0, "failed": 1, "nothing_fits": 3, "interrupted": 130}
+
 Text = str | None
 JobFile = Annotated[Text, typer.Argument(metavar="[JOB.yaml]", help="A job file. Options win over it.")]
 Model = Annotated[Text, _option("ID|DIR", "Hub id, or a folder with a config.json. No weights are needed.")]
@@ -38,6 +40,11 @@ Seed = Annotated[Text, _option("N", "Seed of the search, the weights and the bat
 Out = Annotated[Text, _option("DIR", "The run folder. The same job on the same folder resumes.")]
 WarmStart = Annotated[Text, _option("DIR", "The run folder of a similar job, to start from.")]
 RayAddress = Annotated[Text, _option("ADDR", "An existing Ray cluster (default: a private one).")]
+Server = Annotated[Text, _option("URL", "Run on a tuning service. Its token is in AUTOTUNE_TOKEN.")]
+Until = Annotated[Text, _option("HH:MM", "Deadline for everything, as a time of day.")]
+Cron = Annotated[Text, _option("EXPRESSION", 'When to start, like "0 22 * * mon-fri".')]
+Timezone = Annotated[Text, _option("ZONE", "Like Europe/Paris (default: this machine's).")]
+SweepOut = Annotated[Text, _option("DIR", "The sweep's folder (default: runs/ and the file's name).")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 
 

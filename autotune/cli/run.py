@@ -7,8 +7,6 @@ from typer.core import TyperCommand
 
 from autotune.cli import options
 
-_EXIT_STATUS = {"ok": 0, "failed": 1, "nothing_fits": 3, "interrupted": 130}
-
 
 class RunCommand(TyperCommand):
     def parse_args(self, context: Any, args: list[str]) -> list[str]:
@@ -46,6 +44,7 @@ def run(
     warm_start: options.WarmStart = None,
     out: options.Out = None,
     ray_address: options.RayAddress = None,
+    server: options.Server = None,
     as_json: options.Json = False,
 ) -> None:
     """Search with real trials. To tune your own script, end with: -- python train.py ...
@@ -53,6 +52,7 @@ def run(
     Without a model or a script, tunes a small built-in job.
     """
     from autotune.api import demo
+    from autotune.api.tune import start_run
     from autotune.report import summary
     from autotune.report.progress import Progress
     from autotune.report.terminal import print_answer
@@ -66,9 +66,7 @@ def run(
     inputs = Inputs.read(read_job(job, demo.JOB | given if is_demo else given))
     if is_demo:
         progress.say("No model was given, so this tunes a small built-in job. Give --model to tune yours.")
-    from autotune.api.run import Run  # Optuna is slow to import, and bad input should not wait for it
-
-    search = Run(inputs, progress, cpu_ranks=2 if is_demo else 1)
+    search = start_run(inputs, progress, cpu_ranks=2 if is_demo else 1)
     outcome = search.execute()
     if as_json:
         print(outcome.model_dump_json(indent=2))
@@ -78,4 +76,4 @@ def run(
         print_answer(summary.headline(outcome), [*summary.sections(outcome), files])
     if outcome.status == "failed":
         typer.echo(f"Error: no answer: {outcome.reason}", err=True)
-    raise typer.Exit(_EXIT_STATUS[outcome.status])
+    raise typer.Exit(options.EXIT_STATUS[outcome.status])

@@ -91,7 +91,7 @@ def reserve(layout: Layout, most: int, environment: dict[str, str], is_private: 
 
 
 def _start_node(group: Any, index: int, bundle: dict[str, int], arguments: tuple[Any, ...]) -> Any:
-    options = {"num_cpus": bundle.get("CPU", 0), "num_gpus": bundle.get("GPU", 0), "max_restarts": -1}
+    options = {"num_cpus": bundle.get("CPU", 0), "num_gpus": bundle.get("GPU", 0)}
     strategy = PlacementGroupSchedulingStrategy(group, placement_group_bundle_index=index)
     return ray.remote(Node).options(**options, scheduling_strategy=strategy).remote(*arguments)
 

@@ -10,13 +10,14 @@ from typing import Any
 
 from autotune.launch import processes
 from autotune.launch.private_ray import private_environment
-from autotune.spec.errors import BadInput, RunFailed
+from autotune.spec.errors import BadInput, MachineLost
 from autotune.spec.facts import Hardware
 from autotune.spec.host import host_cores
 from autotune.spec.record import Record
 from autotune.spec.trial import Trial
 
 _JOIN_SECONDS = 30
+_REPLACEMENT_SECONDS = 300
 _LONGEST_SOCKET_FOLDER = 20  # Ray adds about 70 characters, and a Unix socket's path may have 107
 
 
@@ -34,16 +35,18 @@ class Pool:
         self._driver, self._connection = processes.start_helper("autotune.launch.ray_driver", environment, log)
         self._send((self._home, address, user))
 
-    def connect(self, gpus: int | None, cpu_ranks: int, check: Callable[[], None]) -> int:
-        """Starts or joins Ray, and gives the number of ranks in a trial."""
-        started = time.monotonic()
+    def connect(
+        self, gpus: int | None, cpu_ranks: int, check: Callable[[], None], waits_for_nodes: bool = False
+    ) -> int:
+        """Starts or joins Ray, and gives the number of ranks in a trial. A lost node may be waited for."""
+        started, wait = time.monotonic(), _REPLACEMENT_SECONDS * bool(waits_for_nodes and self._address)
 
         def check_joining() -> None:
             check()
-            if self._address and time.monotonic() - started > _JOIN_SECONDS:
+            if self._address and time.monotonic() - started > _JOIN_SECONDS + wait:
                 raise BadInput(f"ray_address: no Ray cluster answers at '{self._address}'. Check it with `ray status`.")
 
-        return int(self._ask(("connect", (gpus, cpu_ranks)), check_joining))
+        return int(self._ask(("connect", (gpus, cpu_ranks, wait)), check_joining))
 
     def reserve(self, most_slots: int, check: Callable[[], None]) -> Hardware:
         hardware: Hardware
@@ -100,5 +103,5 @@ class Pool:
             raise answer
         return answer
 
-    def _lost(self) -> RunFailed:
-        return RunFailed(f"Ray stopped unexpectedly. See {self._log}, and run the same command to resume.")
+    def _lost(self) -> MachineLost:
+        return MachineLost(f"Ray stopped unexpectedly (see {self._log}).")

@@ -5,10 +5,12 @@ of its own it cannot disturb the user's, and it is still there to clean up after
 """
 
 import contextlib
+import errno
 import os
 import queue
 import shutil
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -19,7 +21,7 @@ import psutil
 
 from autotune.launch import processes
 from autotune.launch.private_ray import private_options
-from autotune.spec.errors import BadInput, RunFailed
+from autotune.spec.errors import BadInput, MachineLost, RunFailed, is_full_disk
 from autotune.spec.trial import Trial
 
 
@@ -45,7 +47,7 @@ class Driver:
             else:  # Ray's processes die with the thread that started them
                 self._answer(getattr(self, name), arguments)
 
-    def connect(self, gpus: int | None, cpu_ranks: int) -> int:
+    def connect(self, gpus: int | None, cpu_ranks: int, wait: float) -> int:
         import ray
 
         from autotune.launch.placement import plan_layout
@@ -57,8 +59,15 @@ class Driver:
             if not self._address:
                 raise
             raise BadInput(f"ray_address: no Ray cluster answers at '{self._address}' ({error}).") from None
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        self._layout = plan_layout(nodes, gpus, cpu_ranks, is_private=not self._address)
+        until = time.monotonic() + wait
+        while not self._layout:
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            try:
+                self._layout = plan_layout(nodes, gpus, cpu_ranks, is_private=not self._address)
+            except BadInput as error:
+                if time.monotonic() >= until:
+                    raise (RunFailed(f"A node was lost, and none took its place: {error}") if wait else error) from None
+                time.sleep(1)
         return int(self._layout.gpus)
 
     def reserve(self, most: int) -> tuple[list[int], Any]:
@@ -84,10 +93,9 @@ class Driver:
         try:
             answer = method(*arguments)
         except Exception as error:
-            traceback.print_exc()
-            cause = getattr(error, "cause", error)  # what a remote call raised
-            text = f"{type(cause).__name__}: {(str(cause).strip().splitlines() or [''])[-1]}. See logs/ray.log."
-            answer = cause if isinstance(cause, BadInput | RunFailed) else RunFailed(text)
+            with contextlib.suppress(OSError):  # the log's disk may be full
+                traceback.print_exc()
+            answer = _for_the_tuner(error)
         with self._sending, contextlib.suppress(OSError):
             self._connection.send(answer)
 
@@ -110,6 +118,22 @@ class Driver:
             psutil.wait_procs(killed, timeout=1)
         shutil.rmtree(self._home, ignore_errors=True)
         os._exit(0)
+
+
+def _for_the_tuner(error: Exception) -> Exception:
+    """An error of a class that the tuner knows, and can act on."""
+    import ray
+
+    is_remote = isinstance(error, ray.exceptions.RayTaskError)
+    cause: Any = getattr(error, "cause", error) if is_remote else error
+    if is_full_disk(cause):
+        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), getattr(cause, "filename", None))
+    if isinstance(cause, BadInput | RunFailed):
+        return cause
+    text = f"{type(cause).__name__}: {(str(cause).strip().splitlines() or [''])[-1][:200]}"
+    if isinstance(cause, ray.exceptions.RayError):
+        return MachineLost(f"Ray lost a node or a process ({type(cause).__name__}: see logs/ray.log).")
+    return RunFailed(f"{text}. See logs/ray.log.")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from autotune.launch.failures import Doubtful, Ending, MachineFault
 from autotune.launch.node import NodeState
 from autotune.launch.records import make_record
 from autotune.spec.ds_config import ops_needed
-from autotune.spec.errors import RunFailed
+from autotune.spec.errors import MachineLost, RunFailed, is_full_disk
 from autotune.spec.record import Record
 from autotune.spec.trial import Trial
 from autotune.spec.units import format_duration
@@ -48,7 +48,7 @@ class Slot:
                 stopped, states = self._supervise(trial, folder, patience, cancelled)
                 ending = failures.name_ending(states, trial.host_memory_bytes) or stopped or Ending("ok")
                 break
-            except (MachineFault, ray.exceptions.RayError) as fault:
+            except MachineFault as fault:
                 cause = str(fault).strip().splitlines()[0]
                 with (folder / "rank0.log").open("a") as log:
                     print(f"autotune: attempt {attempt} ended through a fault of the machine: {cause}", file=log)
@@ -70,6 +70,10 @@ class Slot:
                 built = ray.get([node.build_op.remote(op, _WATCH_SECONDS) for node in nodes])
                 nodes = [node for node, is_built in zip(nodes, built, strict=True) if not is_built]
         except ray.exceptions.RayTaskError as error:
+            if is_full_disk(error.cause):
+                raise
+            if "was killed by SIGKILL" in str(error.cause):
+                raise MachineLost(f"The build of {op} was killed.") from None
             print(error, flush=True)
             cause = str(error.cause).strip().splitlines()[0][:300]
             self._ops[op] = f"DeepSpeed's {op} failed (see logs/ray.log): {cause}"

@@ -1,6 +1,6 @@
 """`estimate`'s and `plan`'s answers in words."""
 
-from autotune.report.summary import Section, _changes, _effect, describe_setup, phase_name
+from autotune.report.summary import Section, describe_changes, describe_effect, describe_setup, other_notes, phase_name
 from autotune.spec.estimate import HOLDER_NAMES
 from autotune.spec.knobs import describe
 from autotune.spec.optimizers import OTHER_ALGORITHM
@@ -39,7 +39,7 @@ def estimate_sections(answer: EstimateAnswer) -> list[Section]:
         Section("Peaks", memory),
         Section(f"Predicted speed on {setup.card.name}", speed),
         Section("To make it fit", answer.advice),
-        Section("Notes", _notes(answer.caveat, setup) + _other_notes(answer.notes)),
+        Section("Notes", _notes(answer.caveat, setup) + other_notes(answer.notes)),
     ]
     return [section for section in sections if section.lines]
 
@@ -68,7 +68,7 @@ def plan_sections(answer: PlanAnswer) -> list[Section]:
     else:
         sections += _about_the_first(answer)
     caveat = next((entry.caveat for entry in answer.shortlist if entry.caveat), None)
-    notes = [*_notes(caveat, setup), *_other_notes(answer.notes), f"{answer.dry_runs} dry runs."]
+    notes = [*_notes(caveat, setup), *other_notes(answer.notes), f"{answer.dry_runs} dry runs."]
     return [section for section in (*sections, Section("Notes", notes)) if section.lines]
 
 
@@ -83,9 +83,8 @@ def _baseline(baseline: Prediction, setup: Setup) -> Section:
 def _about_the_first(answer: PlanAnswer) -> list[Section]:
     first = answer.shortlist[0]
     gain = f", for a predicted {answer.predicted_speed_up:.2f}x the speed" if answer.predicted_speed_up else ""
-    # The wording of a run's summary reads only the knobs and the peak, which a prediction has too.
-    changes = (_changes(first, answer.baseline) or ["nothing"]) if answer.baseline else []  # type: ignore[arg-type]
-    effects = [_effect(effect, first) for effect in answer.effects]  # type: ignore[arg-type]
+    changes = describe_changes(first.knobs, answer.baseline.knobs) if answer.baseline else []
+    effects = [describe_effect(effect, first.peak_bytes) for effect in answer.effects]
     return [
         Section(f"Changed in the first config{gain}", changes),
         Section("Which knob matters in the first config", effects),
@@ -100,10 +99,6 @@ def _made_of(prediction: Prediction) -> list[str]:
 
 def _warning(notes: list[str]) -> str:
     return "".join(f"{note} " for note in notes if note.startswith(OTHER_ALGORITHM))
-
-
-def _other_notes(notes: list[str]) -> list[str]:
-    return [note for note in notes if not note.startswith(OTHER_ALGORITHM)]
 
 
 def _entry(entry: Prediction, setup: Setup) -> list[str]:

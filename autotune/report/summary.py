@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from autotune.spec.data import Candidate
 from autotune.spec.ds_config import optimizer_of
 from autotune.spec.knobs import describe, show_value
-from autotune.spec.optimizers import change_of_algorithm
+from autotune.spec.optimizers import OTHER_ALGORITHM, change_of_algorithm
 from autotune.spec.outcome import Best, Closest, Effect, Outcome
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
@@ -41,6 +42,11 @@ def describe_record(record: Record) -> str:
     return f"{speed}, peak {format_size(record.peak_bytes or 0)}"
 
 
+def other_notes(notes: list[str]) -> list[str]:
+    """Than the one that a headline begins with."""
+    return [note for note in notes if not note.startswith(OTHER_ALGORITHM)]
+
+
 def phase_name(phase: str | None) -> str:
     return str(phase).replace("_", "-")
 
@@ -60,9 +66,11 @@ def sections(outcome: Outcome) -> list[Section]:
     if best and setup:
         found += [
             Section("Memory", _memory(best, setup)),
-            Section("Changed", _changes(best, outcome.baseline) or ["nothing"]),
+            Section("Changed", describe_changes(best.knobs, outcome.baseline.knobs if outcome.baseline else {})),
             Section("Set outside the config", best.outside_config),
-            Section("Which knob matters", [_effect(effect, best) for effect in outcome.effects]),
+            Section(
+                "Which knob matters", [describe_effect(effect, best.peak_bytes or 0) for effect in outcome.effects]
+            ),
             Section("Speed against memory", _front(outcome)),
             Section("Checks", _checks(outcome, best)),
         ]
@@ -79,7 +87,7 @@ def sections(outcome: Outcome) -> list[Section]:
         found.append(Section("Last trial", [describe(last.knobs), f"{last.status}: {describe_record(last)}", *log]))
     found += [
         Section("Search", [_search(outcome)]),
-        Section("Notes", [CPU_WARNING] * bool(setup and setup.on_cpu) + outcome.notes),
+        Section("Notes", [CPU_WARNING] * bool(setup and setup.on_cpu) + other_notes(outcome.notes)),
     ]
     return [section for section in found if section.lines]
 
@@ -119,19 +127,18 @@ def _memory(best: Best, setup: Setup) -> list[str]:
     return [*lines, f"host {format_size(best.host_peak_bytes or 0)}"]
 
 
-def _changes(best: Best, baseline: Record | None) -> list[str]:
-    before = baseline.knobs if baseline else {}
+def describe_changes(knobs: Candidate, before: Candidate) -> list[str]:
     return [
         f"{name}: {show_value(before[name]) + ' -> ' if name in before else ''}{show_value(value)}"
-        for name, value in best.knobs.items()
+        for name, value in knobs.items()
         if before.get(name) != value
-    ]
+    ] or ["nothing"]
 
 
-def _effect(effect: Effect, best: Best) -> str:
+def describe_effect(effect: Effect, peak_bytes: int) -> str:
     speed = f"{effect.speed_ratio:.2f}x the speed" if effect.is_clear else "no clear effect on speed"
     memory = f"{format_size(abs(effect.extra_bytes))} {'more' if effect.extra_bytes > 0 else 'less'} memory"
-    if abs(effect.extra_bytes) < _LEAST_MEMORY_EFFECT * (best.peak_bytes or 0):
+    if abs(effect.extra_bytes) < _LEAST_MEMORY_EFFECT * peak_bytes:
         memory = "the same memory"
     against = show_value(effect.against) + ", which does not fit" * (not effect.other_fits)
     return f"{effect.knob}={show_value(effect.value)} against {against}: {speed}, {memory} ({effect.basis})"
@@ -158,7 +165,10 @@ def _checks(outcome: Outcome, best: Best) -> list[str]:
     wrong = [
         f"trial {record.number} cannot win: {record.reason}" for record in outcome.trials if record.status == "wrong"
     ]
-    return [confirmed, f"same model: {best.same_model}", *wrong]
+    kernel = (
+        [f"attention kernel that ran: {best.live['attention_kernel']}"] if best.live.get("attention_kernel") else []
+    )
+    return [confirmed, f"same model: {best.same_model}", *kernel, *wrong]
 
 
 def _closest(closest: Closest) -> list[str]:

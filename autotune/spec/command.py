@@ -87,5 +87,7 @@ def _check_interpreter(program: str) -> None:
 
 def _without_python_options(words: list[str]) -> list[str]:
     while words and words[0].startswith("-") and words[0] not in ("-m", "-c"):
+        if joined := re.fullmatch(r"-[a-ln-zB-V]*m(.*)", words[0]):  # as in -um train, or -mtrain
+            return ["-m", *filter(None, [joined[1]]), *words[1:]]
         words = words[1 + (words[0] in _PYTHON_OPTIONS_WITH_A_VALUE) :]
     return words

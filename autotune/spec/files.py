@@ -23,13 +23,17 @@ def read_text(path: Path) -> str:
         raise BadInput(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     if len(raw) > file_limits.MAX_BYTES:
         raise file_limits.too_large(path)
+    return decoded(raw, str(path))
+
+
+def decoded(raw: bytes, name: str) -> str:
     try:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")
     text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
     if text.lstrip().startswith("```"):
-        raise BadInput(f"{path}: starts with a Markdown fence. Remove the ``` lines at its start and its end.")
+        raise BadInput(f"{name}: starts with a Markdown fence. Remove the ``` lines at its start and its end.")
     return text
 
 

@@ -30,7 +30,7 @@ DEFAULT_DEVICE_BATCH = 8
 USABLE_SHARE = 0.95  # of free memory, where no limit is given
 
 # These may change between one start of a run and the next. Files count by their content.
-_NOT_IDENTITY = {"gpu", "warm_start", "trials", "time", "trial_timeout", "out", "ray_address"}
+_NOT_IDENTITY = {"gpu", "warm_start", "trials", "time", "trial_timeout", "out", "ray_address", "server"}
 _BY_CONTENT = {"model", "batches", "loss", "base", "space"}
 _OF_A_MODEL = ("lora_rank", "lora_targets", "generate")
 _OF_THE_SCRIPT = ("model", "baseline", "optimizers", *_OF_A_MODEL)
@@ -54,9 +54,10 @@ class Inputs:
         base, listing = read_base(job.base), read_space(job.space)
         if job.gpus and check_batch and not job.command:
             _global_batch(job, base.config, job.gpus)
-        if callable(job.model):
-            return cls(job, {}, base.config, listing, base, pack_factory(job.model, job.batches, job.loss))
-        return cls(job, read_model_config(job.model) if job.model else {}, base.config, listing, base)
+        model = pack_factory(job.model, job.batches, job.loss) if callable(job.model) else job.model
+        if isinstance(model, Factory):
+            return cls(job, {}, base.config, listing, base, model)
+        return cls(job, read_model_config(model) if model else {}, base.config, listing, base)
 
     @property
     def model_name(self) -> str:
@@ -93,7 +94,9 @@ class Inputs:
         keys = self.job.model_dump(exclude=_NOT_IDENTITY | _BY_CONTENT)
         return dict(json.loads(json.dumps(keys | content, default=str)))
 
-    def default_folder(self) -> Path:
+    def folder(self) -> Path:
+        if self.job.out:
+            return Path(self.job.out)
         digest = hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
         return Path("runs") / f"{Path(self.model_name).name.removesuffix('.py')}-{digest[:8]}"
 
@@ -187,7 +190,7 @@ def _check_workload(job: Job) -> None:
         read_command(job.command)
     elif job.model is None:
         raise BadInput("model: is missing. Give --model with a Hub id, or a folder with a config.json.")
-    has_factory = callable(job.model)
+    has_factory = callable(job.model) or isinstance(job.model, Factory)
     for keys, is_out_of_place, why in (
         (_OF_THE_SCRIPT, job.command, "a script brings its own. Leave it out, and set it in the script"),
         (_OF_A_MODEL, has_factory, "needs a Hugging Face model by its config. Do that inside your function"),

@@ -5,17 +5,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ValidationError
+from pydantic import AfterValidator, BeforeValidator, InstanceOf
 
 from autotune.spec.cards import Card, parse_card
 from autotune.spec.command import parse_words
 from autotune.spec.data import Candidate, Config, Data
 from autotune.spec.errors import BadInput, suggest
 from autotune.spec.facts import Precision
-from autotune.spec.files import read_yaml
+from autotune.spec.files import read_yaml_document
 from autotune.spec.knobs import parse_value
 from autotune.spec.optimizers import parse_optimizers
 from autotune.spec.units import parse_count, parse_duration, parse_size
+from autotune.spec.validation import validated
+from autotune.spec.workload import Factory
 
 _PRECISIONS = {"bf16": "bf16", "fp16": "fp16", "fp32": "fp32", "bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 
@@ -29,6 +31,8 @@ def _precision(value: object) -> str:
 def _text(value: object) -> str:
     if isinstance(value, dict | list | bool) or not str(value).strip():
         raise BadInput(f"'{value}' must be one name or path.")
+    if not str(value).strip().isprintable():
+        raise BadInput(f"{str(value)!a} has a character that cannot be in a name or a path. Remove it.")
     return os.path.expanduser(str(value).strip())  # noqa: PTH111 (a Hub id or an address is not a path)
 
 
@@ -37,7 +41,7 @@ def _text_or_content(value: object) -> str | Config:
 
 
 def _model(value: object) -> object:
-    return value if callable(value) else _text_or_content(value)
+    return value if callable(value) or isinstance(value, Factory) else _text_or_content(value)
 
 
 def _knob_values(given: object) -> Candidate:
@@ -74,7 +78,7 @@ KnobValues = Annotated[Candidate, BeforeValidator(_knob_values)]
 
 
 class Job(Data):
-    model: Annotated[str | Config | Function, BeforeValidator(_model)] | None = None
+    model: Annotated[str | InstanceOf[Factory] | Config | Function, BeforeValidator(_model)] | None = None
     batches: Function | None = None
     loss: Function | None = None
     command: Annotated[list[str], BeforeValidator(parse_words)] | None = None
@@ -101,30 +105,39 @@ class Job(Data):
     warm_start: Text | None = None
     out: Text | None = None
     ray_address: Text | None = None
+    server: Text | None = None
 
 
 def read_job(file: str | os.PathLike[str] | None, options: Config) -> Job:
     """The job in `file`, with `options` laid over it."""
-    given = _validated(options, "")
+    given = parse_job(options)
     if file is None:
         return given
     path = Path(file).expanduser()
-    stored = _beside(_validated(read_yaml(path), f"{path}: "), path.parent)
-    changes = {key: getattr(given, key) for key in given.model_fields_set}
-    return stored.model_copy(
-        update=changes | {"set": stored.set | given.set, "baseline": stored.baseline | given.baseline}
+    document = read_yaml_document(path)
+    return laid_over(parse_job(document.content, document.place, path.parent), given)
+
+
+def parse_job(content: Config, place: Callable[[str], str] | None = None, folder: Path | None = None) -> Job:
+    """`place` says where a key stands, and `folder` is that of the file."""
+    job = validated(Job, content, "a job", place)
+    return _beside(job, folder) if folder else job
+
+
+def laid_over(below: Job, above: Job) -> Job:
+    changes = {key: getattr(above, key) for key in above.model_fields_set}
+    return below.model_copy(
+        update=changes | {"set": below.set | above.set, "baseline": below.baseline | above.baseline}
     )
 
 
-def _validated(content: Config, source: str) -> Job:
-    for key in content:
-        if key not in Job.model_fields:
-            raise BadInput(f"{source}'{key}' is not a key of a job. {suggest(key, Job.model_fields)}")
-    try:
-        return Job(**{key: value for key, value in content.items() if value is not None})
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise BadInput(f"{source}{first['loc'][0]}: {first.get('ctx', {}).get('error', first['msg'])}") from None
+def job_content(job: Job) -> Config:
+    """As JSON that `parse_job` reads back. A model that is a function travels apart."""
+    content = job.model_dump(
+        exclude_defaults=True, exclude={"batches", "loss", "gpu", *["model"] * callable(job.model)}
+    )
+    units = {"memory": "B", "host_memory": "B", "time": "s", "trial_timeout": "s"}
+    return content | {key: f"{content[key]:f}{unit}" for key, unit in units.items() if key in content}
 
 
 def _beside(job: Job, folder: Path) -> Job:

@@ -11,7 +11,16 @@ def read_model_config(model: str | Config) -> Config:
     config = model if isinstance(model, dict) else read_json(_locate(model))
     if not isinstance(config.get("model_type"), str):
         raise BadInput("model: its config has no 'model_type'. Add one, like llama.")
-    return config
+    return _without_hub_kernels(config)
+
+
+def _without_hub_kernels(config: Config) -> Config:
+    """transformers would download and run the code of an implementation that is named by a Hub id."""
+    return {
+        key: _without_hub_kernels(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not ("implementation" in str(key) and "/" in str(value))
+    }
 
 
 def _locate(model: str) -> Path:

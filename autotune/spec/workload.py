@@ -65,3 +65,4 @@ class Survey(Data):
 class Script(Data):
     launch: Launch
     survey: Survey | None = None  # None while that is being made
+    is_lean: bool = False  # that survey takes as little memory as it can, because the first ran out

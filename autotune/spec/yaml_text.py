@@ -92,6 +92,10 @@ def _places(node: yaml.Node | None, name: str, prefix: str = "") -> dict[str, st
         if isinstance(key, yaml.ScalarNode):
             places[prefix + key.value] = f"{name}, line {key.start_mark.line + 1}"
             places |= _places(value, name, f"{prefix}{key.value}.")
+    for index, item in enumerate(node.value if isinstance(node, yaml.SequenceNode) else []):
+        if isinstance(item, yaml.MappingNode):
+            places[f"{prefix}{index}"] = f"{name}, line {item.start_mark.line + 1}"
+            places |= _places(item, name, f"{prefix}{index}.")
     return places
 
 

@@ -1,13 +1,8 @@
 """One run on disk. Its records are the truth: everything else is rebuilt from them."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
-
-import filelock
-from pydantic import BaseModel
 
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
@@ -16,8 +11,8 @@ from autotune.spec.record import Record
 from autotune.spec.setup import Setup
 from autotune.spec.trial import Trial
 from autotune.store.atomic import write_json
+from autotune.store.stored import locked, read_stored, read_stored_json
 
-Stored = TypeVar("Stored", bound=BaseModel)
 _OUTPUTS = ("result.json", "ds_config.json", "trials.csv", "report.html", "setup.json", "trials")
 
 
@@ -27,22 +22,22 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self, identity: Config) -> Iterator[None]:
-        """Holds the folder for one job. The lock dies with the process, so a killed run leaves none."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise BadInput(f"out: another run is using {self.path}. Wait for it, or give another --out.") from None
-        except OSError as error:
-            raise BadInput(f"out: cannot write to {self.path} ({error.strerror}). Give another --out.") from None
-        try:
+        """Holds the folder for one job."""
+        with locked(self.path, "run"):
             self._check_job(identity)
             write_json(self.path / "job.json", {"format": FORMAT, "job": identity})
             self.log("").mkdir(exist_ok=True)
             yield
-        finally:
-            lock.release()
+
+    def differences(self, identity: Config) -> list[str]:
+        """The keys in which the folder's job, if it has one, differs from this one."""
+        if not (self.path / "job.json").exists():
+            return []
+        stored = read_stored_json(self.path / "job.json")
+        if "job" not in stored:
+            raise BadInput(f"out: {self.path} is not a run folder, and its job.json would be lost. Give another.")
+        # A key that a later release added is unset in the stored job.
+        return [key for key, value in identity.items() if (stored["job"].get(key) or None) != (value or None)]
 
     def _check_job(self, identity: Config) -> None:
         if not (self.path / "job.json").exists():
@@ -50,11 +45,7 @@ class RunFolder:
                 if (self.path / name).exists():
                     raise BadInput(f"out: {self.path} is not a run folder, and its {name} would be lost. Give another.")
             return
-        stored = self._json(self.path / "job.json")
-        if "job" not in stored:
-            raise BadInput(f"out: {self.path} is not a run folder, and its job.json would be lost. Give another.")
-        # A key that a later release added is unset in the stored job.
-        changed = [key for key, value in identity.items() if (stored["job"].get(key) or None) != (value or None)]
+        changed = self.differences(identity)
         if changed and self._trial_folders():
             raise BadInput(
                 f"out: {self.path} holds a different job (it differs in {', '.join(changed)}). "
@@ -67,7 +58,7 @@ class RunFolder:
         return self.path / "logs" / name
 
     def stored_setup(self) -> Setup | None:
-        return self._read(self.path / "setup.json", Setup) if (self.path / "setup.json").exists() else None
+        return read_stored(self.path / "setup.json", Setup) if (self.path / "setup.json").exists() else None
 
     def save_setup(self, setup: Setup) -> None:
         write_json(self.path / "setup.json", setup)
@@ -89,9 +80,9 @@ class RunFolder:
         records = []
         for folder in self._trial_folders():
             if (folder / "record.json").exists():
-                records.append(self._read(folder / "record.json", Record))
+                records.append(read_stored(folder / "record.json", Record))
             elif (folder / "trial.json").exists():
-                fields = self._read(folder / "trial.json", Trial).record_fields()
+                fields = read_stored(folder / "trial.json", Trial).record_fields()
                 records.append(Record(number=int(folder.name), status="interrupted", reason="cut off", **fields))
         return records
 
@@ -106,29 +97,8 @@ class RunFolder:
         if not (self.path / "result.json").is_file():
             fix = "Run the same command again to finish it" if self._trial_folders() else "Give a run's --out folder"
             raise BadInput(f"{self.path} has no result.json. {fix}.")
-        return self._read(self.path / "result.json", Outcome)
+        return read_stored(self.path / "result.json", Outcome)
 
     def _trial_folders(self) -> list[Path]:
         folders = [folder for folder in self.path.glob("trials/*") if folder.name.isdecimal()]
         return sorted(folders, key=lambda folder: int(folder.name))
-
-    def _read(self, path: Path, kind: type[Stored]) -> Stored:
-        content = self._json(path)
-        try:
-            return kind.model_validate(content)
-        except ValueError:
-            raise _damaged(path) from None
-
-    def _json(self, path: Path) -> Config:
-        try:
-            content = dict(json.loads(path.read_bytes()))
-            is_newer = content.get("format", FORMAT) > FORMAT
-        except (OSError, ValueError, TypeError):
-            raise _damaged(path) from None
-        if is_newer:
-            raise BadInput(f"{path}: has format {content['format']}, from a newer release. Upgrade deepspeed-autotune.")
-        return content
-
-
-def _damaged(path: Path) -> BadInput:
-    return BadInput(f"{path}: is damaged. Restore or delete that file, and run the same command again.")

@@ -51,7 +51,6 @@ class Frameworks:
         trainer.model.train()
 
     def _training_arguments(self, finish: Any, options: Any, args: Any, kwargs: Any) -> None:
-        self.framework = "trainer"
         self._keep_to_itself(options)
         options.use_cpu |= self._trial.device == "cpu"
         if not self._is_survey:
@@ -80,6 +79,7 @@ class Frameworks:
             options.optim = trial.knobs["optimizer"]
 
     def _new_trainer(self, init: Any, trainer: Any, args: Any, kwargs: Any) -> None:
+        self.framework = "trainer"
         given = inspect.signature(init).bind(*args, **kwargs)
         if options := given.arguments.get("args"):
             self._keep_to_itself(options)  # the script may have changed them since
@@ -104,7 +104,7 @@ class Frameworks:
         return train(None, *args[1:], **{name: kwargs[name] for name in kwargs.keys() - {"resume_from_checkpoint"}})
 
     def _sharded_loading(self, init: Any, holder: Any, args: Any, kwargs: Any) -> None:
-        if self._is_survey or self.framework != "deepspeed":
+        if self._is_survey or _is_the_trainers(holder):
             init(*args, **kwargs)
             self._note_auto_keys(holder.config)
         else:
@@ -113,7 +113,7 @@ class Frameworks:
     def _plugin(self, finish: Any, plugin: Any, args: Any, kwargs: Any) -> None:
         if not self._is_survey:
             os.environ.pop("ACCELERATE_CONFIG_DS_FIELDS", None)  # Accelerate refuses them beside a whole config
-            if self.framework != "trainer":
+            if not _is_the_trainers(plugin.hf_ds_config):
                 plugin.hf_ds_config = self.config()
         finish(*args, **kwargs)
         self._note_auto_keys(plugin.deepspeed_config)
@@ -150,6 +150,11 @@ class Frameworks:
 
     def _note_auto_keys(self, config: Config) -> None:
         self.auto_keys += [key for key, value in flatten(config).items() if value == "auto"]
+
+
+def _is_the_trainers(holder: object) -> bool:
+    """That one has the trial's config already."""
+    return type(holder).__name__ == "HfTrainerDeepSpeedConfig"
 
 
 def _accelerate_uses_deepspeed() -> bool:

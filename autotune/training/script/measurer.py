@@ -93,7 +93,7 @@ class Measurer:
         if tensor is None:
             return
         mask: Any = kwargs.get("attention_mask")
-        is_padded = getattr(mask, "shape", None) == tensor.shape
+        is_padded = self._survey.lengths_vary and getattr(mask, "shape", None) == tensor.shape
         if not self._survey.has_tokens:
             self._tokens.append(len(tensor) * self._trial.seq_len)
         else:  # padding is no work done, and a larger micro batch has more of it
@@ -107,8 +107,8 @@ class Measurer:
         live["checkpointing"] = bool(live["checkpointed_layers"]) and (knobs["checkpointing"] or True)
         if "micro_batch" not in self._survey.pinned and tensor is not None:
             live["micro_batch"] = len(tensor)
-        for name in ("zero_stage", "micro_batch", "checkpointing", "attention", "optimizer"):
-            if name in knobs and name in live and live[name] != knobs[name]:
+        for name in knobs:
+            if name != "overlap_comm" and live.get(name, knobs[name]) != knobs[name]:  # a CPU turns that one off
                 raise KnobIgnored(f"{name}={knobs[name]} did not take effect: the script runs with {live[name]}")
 
     def _share_of_tokens(self) -> float:

@@ -1,5 +1,6 @@
 """Runs the script in this process, with a surveyor or a measurer on its engine."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -9,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
+from unittest import mock
 
 import torch.distributed as dist
 from deepspeed import load_ds_config
@@ -36,13 +38,15 @@ class ScriptRun:
 
     def __init__(self, trial: Trial, script: Script, device: Device, observer: Observer, end: End) -> None:
         self._script, self._observer, self._end, self._trial = script, observer, end, trial
-        self._scratch = Path(tempfile.mkdtemp(prefix="output-", dir=os.environ.get("AUTOTUNE_SCRATCH")))
+        # One for all ranks, as the output folder that it stands in for is.
+        self._scratch = Path(os.environ.get("AUTOTUNE_SCRATCH") or tempfile.mkdtemp(), "output")
+        self._scratch.mkdir(exist_ok=True)
         self._frameworks = frameworks = Frameworks(trial, self._scratch)
         self._has_engine = False
         self._watcher = (
             Measurer(trial, script.survey, frameworks, device, observer, self._finish)
             if script.survey
-            else Surveyor(frameworks, device, self._finish)
+            else Surveyor(frameworks, device, self._finish, script.is_lean)
         )
 
     def run(self) -> NoReturn:
@@ -71,25 +75,28 @@ class ScriptRun:
     def _initialize(self, initialize: Any, _: object, args: tuple[Any, ...], kwargs: Config) -> Any:
         given = inspect.signature(initialize).bind(*args, **kwargs)
         arguments = given.arguments
-        if not any(parameter.requires_grad for parameter in arguments["model"].parameters()) or self._has_engine:
-            return initialize(*args, **kwargs)  # such as a frozen reference model
+        config, options = self._config_of(arguments), arguments.get("args")
+        has_optimizer = any(arguments.get(name) is not None for name in ("optimizer", "model_parameters"))
+        trains = has_optimizer or (self._frameworks.framework == "deepspeed" and config.get("optimizer"))
+        if self._has_engine or not trains:  # such as a reference model, or a teacher
+            return initialize(*args, **kwargs)
         if type(arguments["model"]).__name__ == "PipelineModule":
             self._finish(ScriptEnded("pipeline parallelism cannot be tuned"))
-        config = self._watcher.engine_config(self._take_config(arguments), arguments)
+        config, self._has_engine = self._watcher.engine_config(config, arguments), True
         arguments["config"] = {key: value for key, value in config.items() if key not in OFF_IN_TRIALS}
-        self._has_engine = True
-        engine, *others = self._guarded(initialize)(*given.args, **given.kwargs)
+        # DeepSpeed refuses a config beside one in its `args`, to which it also writes the local rank.
+        has_own = hasattr(options, "deepspeed_config")
+        with mock.patch.object(options, "deepspeed_config", None) if has_own else contextlib.nullcontext():
+            engine, *others = self._guarded(initialize)(*given.args, **given.kwargs)
         self._watcher.attach(engine)
         for name in ("forward", "backward", "step"):
             setattr(engine, name, self._guarded(getattr(engine, name)))
         return (engine, *others)
 
-    def _take_config(self, arguments: Config) -> Config:
+    def _config_of(self, arguments: Config) -> Config:
         """From wherever the script put it."""
-        sources = [arguments.pop("config", None), arguments.pop("config_params", None)]
-        if options := arguments.get("args"):
-            sources.append(getattr(options, "deepspeed_config", None))
-            arguments["args"] = type("Arguments", (), vars(options) | {"deepspeed_config": None})()
+        sources = [arguments.get(name) for name in ("config", "config_params")]
+        sources.append(getattr(arguments.get("args"), "deepspeed_config", None))
         config = next(filter(None, sources), None) or self._frameworks.config()
         return config if isinstance(config, dict) else dict(load_ds_config(config))
 

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from autotune.training.script.patching import switch_off, wrap
@@ -39,6 +40,10 @@ def switch_off_saves() -> None:
     switch_off("peft.peft_model", "PeftModel.save_pretrained")
     for name in ("save", "save_model", "save_state", "load_state"):
         switch_off("accelerate.accelerator", f"Accelerator.{name}")
+    repository = SimpleNamespace(repo_id="trial/trial")
+    for name in ("create_repo", "upload_folder", "upload_file"):
+        for owner in ("HfApi.", ""):
+            switch_off("huggingface_hub.hf_api", f"{owner}{name}", repository)
 
 
 def switch_off_trackers(scratch: Path) -> None:

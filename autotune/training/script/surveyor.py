@@ -17,17 +17,27 @@ from autotune.training.batch import holds_tokens, main_input
 from autotune.training.device import Device
 from autotune.training.layers import hugging_face_part, layers_of
 from autotune.training.lora import adapters_of
-from autotune.training.model_knobs import read_model_knobs
+from autotune.training.model_knobs import read_model_knobs, set_checkpointing
 from autotune.training.optimizers import optimizer_name
 from autotune.training.script.frameworks import Frameworks
 
 _MICRO, _ACCUMULATION = "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
-_ENOUGH_BATCHES, _ENOUGH_SECONDS = 16, 5.0
+_LEAST_BATCHES, _ENOUGH_BATCHES, _ENOUGH_SECONDS = 4, 16, 5.0
+_LEANEST = {
+    "stage": 3,
+    "reduce_bucket_size": 100_000,
+    "stage3_prefetch_bucket_size": 0,
+    "stage3_max_reuse_distance": 0,
+    "offload_optimizer": {"device": "cpu"},
+    "offload_param": {"device": "cpu"},
+}
 
 
 class Surveyor:
-    def __init__(self, frameworks: Frameworks, device: Device, finish: Callable[[], None]) -> None:
+    def __init__(self, frameworks: Frameworks, device: Device, finish: Callable[[], None], is_lean: bool) -> None:
         self._frameworks, self._device, self._finish = frameworks, device, finish
+        self._is_lean = is_lean
+        self._knobs: Candidate = {}
         self._config: Config = {}
         self._model: Any = None
         self._optimizer: Any = None
@@ -48,12 +58,18 @@ class Surveyor:
                 config[_ACCUMULATION] = device_batch // other
         if self._optimizer is None and config.get("optimizer") and optimizer_is_a_knob(config):
             set_key(config, "optimizer.params.torch_adam", True)
+        if self._is_lean:
+            config |= {"zero_optimization": copy.deepcopy(_LEANEST), "zero_force_ds_cpu_optimizer": False}
         return config
 
     def attach(self, engine: Any) -> None:
         self._engine, started, forward, step = engine, time.monotonic(), engine.forward, engine.step
 
         def noted_forward(*args: Any, **kwargs: Any) -> Any:
+            if not self._knobs:
+                self._knobs = self._model_knobs()
+                if self._is_lean and getattr(hugging_face_part(self._model), "supports_gradient_checkpointing", False):
+                    set_checkpointing(self._model, {"checkpointing": True})
             if torch.is_grad_enabled() and (tensor := main_input([kwargs, args])) is not None:
                 self._rows.append(len(tensor))
                 self._lengths += tensor.shape[1:2]
@@ -62,7 +78,9 @@ class Surveyor:
 
         def noted_step(*args: Any, **kwargs: Any) -> None:
             step(*args, **kwargs)
-            is_enough = len(self._rows) >= _ENOUGH_BATCHES or time.monotonic() - started > _ENOUGH_SECONDS
+            is_enough = engine.micro_steps >= _ENOUGH_BATCHES or len(self._rows) >= (
+                _LEAST_BATCHES if time.monotonic() - started > _ENOUGH_SECONDS else _ENOUGH_BATCHES
+            )
             if self._device.highest([float(is_enough)])[0]:
                 if self._lengths:
                     shortest, longest = self._device.highest([-min(self._lengths), max(self._lengths)])
@@ -79,7 +97,7 @@ class Surveyor:
             return None
         frameworks, config, facts = self._frameworks, copy.deepcopy(self._config), facts_of(self._model)
         sets_accumulation = self._sets_accumulation()
-        knobs, pinned = self._model_knobs(), {}
+        knobs, pinned = self._knobs or self._model_knobs(), {}
         if reason := self._why_micro_batch_is_fixed(sets_accumulation):
             pinned["micro_batch"] = reason
             if frameworks.framework == "deepspeed" and self._rows:

@@ -1,0 +1,30 @@
+"""`autotune serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autotune.cli import options
+
+
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8642,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the queue and the results.")] = Path("runs/service"),
+    allow_code: Annotated[
+        bool, typer.Option("--allow-code", help="Let whoever has the token run scripts and factories as you.")
+    ] = False,
+    webhook_host: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="A host that sweeps' webhooks may call. Repeatable.")
+    ] = None,
+    ray_address: options.RayAddress = None,
+    nvme_path: options.NvmePath = None,
+) -> None:
+    """Start the tuning service and its web page. Its token is AUTOTUNE_TOKEN, or one that it prints."""
+    from autotune.service import server
+    from autotune.service.admission import Admission
+
+    nvme = str(Path(nvme_path).absolute()) if nvme_path else None
+    admission = Admission(allow_code, tuple(webhook_host or ()), ray_address, nvme)
+    server.serve(out.expanduser(), host, port, admission, typer.echo)

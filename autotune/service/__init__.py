@@ -1,0 +1,1 @@
+"""Unattended work: sweeps, schedules, and the HTTP service with its queue."""

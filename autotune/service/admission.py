@@ -1,0 +1,115 @@
+"""What a submitted job may do. The service's working directory is its `files` folder."""
+
+import os
+import urllib.parse
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.spec.command import scripts_digest
+from autotune.spec.data import Config
+from autotune.spec.document import Document
+from autotune.spec.errors import BadInput
+from autotune.spec.inputs import Inputs
+from autotune.spec.job import Job
+from autotune.spec.space_file import named_spaces
+from autotune.spec.sweep import Sweep, parse_sweep
+from autotune.spec.transport import pack_job, unpack_job
+from autotune.spec.trial import OFF_IN_TRIALS
+
+_THE_SERVICES_OWN = ("out", "ray_address", "nvme_path", "warm_start", "server")
+_ENDINGS_OF_PATHS = ("path", "file", "dir", "directory", "folder")
+
+
+class Forbidden(BadInput):
+    pass
+
+
+@dataclass(frozen=True)
+class Admission:
+    allow_code: bool = False
+    webhook_hosts: tuple[str, ...] = ()
+    ray_address: str | None = None
+    nvme_path: str | None = None
+
+    @property
+    def own_keys(self) -> Config:
+        """That every job gets."""
+        return {"ray_address": self.ray_address, "nvme_path": self.nvme_path}
+
+    def job(self, content: Config) -> tuple[str, Config]:
+        """Its name, and the job with its files' content in it, so that what runs is what was checked."""
+        try:
+            inputs = Inputs.read(self._checked(content))
+        except OSError as error:
+            raise BadInput(f"A file that the job names cannot be read ({error.strerror}). Check its name.") from None
+        if isinstance(inputs.job.base, str) and inputs.base_file.source:
+            _check_inside("base", inputs.base_file.source.name)  # an Accelerate config may lead to another file
+        if inputs.job.command and content.get("scripts") not in (None, scripts_digest(inputs.job.command)):
+            raise BadInput("command: the script in the service's files folder differs from yours. Copy yours there.")
+        if inputs.model.get("auto_map") and inputs.job.model == inputs.model and not self.allow_code:
+            raise _needs_code("model: its auto_map names code of its own")
+        self._check_config(inputs.base)
+        return inputs.model_name, pack_job(inputs)
+
+    def sweep(self, document: Document) -> Sweep:
+        _refuse_own_keys(document.content)
+        sweep = parse_sweep(document, None, "sweep")
+        host = urllib.parse.urlsplit(sweep.webhook).hostname if sweep.webhook else None
+        if host and host not in map(str.lower, self.webhook_hosts):
+            raise Forbidden(f"webhook: the service may not call {host}. Start it with --webhook-host {host}.")
+        jobs = {}
+        for name, content in sweep.jobs.items():
+            try:
+                jobs[name] = self.job(content)[1]
+            except BadInput as error:
+                raise type(error)(f"job {name}: {error}") from None
+        return sweep.model_copy(update={"jobs": jobs})
+
+    def _checked(self, content: Config) -> Job:
+        _refuse_own_keys(content)
+        for key in ("command", "factory"):
+            if content.get(key) is not None and not self.allow_code:
+                raise _needs_code(f"{key}: runs code")
+        job = unpack_job(content)
+        for key in ("model", "base", "space"):
+            if isinstance(name := getattr(job, key), str) and name not in named_spaces():
+                _check_inside(key, name)
+        if isinstance(job.base, dict):
+            self._check_config(job.base)
+        return job
+
+    def _check_config(self, config: Config) -> None:
+        used = {key: value for key, value in config.items() if key not in OFF_IN_TRIALS}
+        for key, text in _texts(used):
+            if key.lower().endswith(_ENDINGS_OF_PATHS) and text not in ("", "none", self.nvme_path):
+                raise Forbidden(f"base: {key}: a submitted job cannot name a path of the server. Remove this key.")
+
+
+def _refuse_own_keys(content: Config) -> None:
+    for key in _THE_SERVICES_OWN:
+        if content.get(key) is not None:
+            raise Forbidden(f"{key}: a submitted job cannot choose this. Leave it out.")
+
+
+def _check_inside(key: str, name: str) -> None:
+    """A Hub id passes too: as a path, it is one within the folder."""
+    if "\0" in name or not all(
+        Path(os.path.realpath(path)).is_relative_to(Path.cwd()) for path in (name, f"{name}/config.json")
+    ):
+        raise Forbidden(f"{key}: '{name}' is outside the service's files folder. Give its content in the job instead.")
+
+
+def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _texts(item, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, key)
+
+
+def _needs_code(what: str) -> Forbidden:
+    return Forbidden(f"{what}, which this service does not allow. Start it with --allow-code.")

@@ -1,0 +1,139 @@
+"""The HTTP API."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+
+from autotune.service.admission import Admission
+from autotune.service.schedule import check_cron
+from autotune.service.state import Kind, State, Task
+from autotune.service.views import ScheduleView, TaskView, schedule_view, task_view
+from autotune.service.worker import Worker
+from autotune.spec import file_limits
+from autotune.spec.document import Document
+from autotune.spec.files import decoded
+from autotune.spec.job_schema import job_schema
+from autotune.spec.json_text import first_character, parse_json
+from autotune.spec.units import format_size
+from autotune.spec.yaml_text import parse_yaml
+
+_FILES = {
+    "result": ("result.json", "application/json"),
+    "ds_config": ("ds_config.json", "application/json"),
+    "trials": ("trials.csv", "text/csv"),
+    "report": ("report.html", "text/html"),
+}
+_SWEEP_FILES = {
+    "result": ("summary.json", "application/json"),
+    "summary": ("summary.csv", "text/csv"),
+    "report": _FILES["report"],
+}
+# A report holds users' text, so it gets an origin of its own.
+_SANDBOX = {"Content-Security-Policy": "sandbox allow-scripts", "X-Content-Type-Options": "nosniff"}
+
+
+async def _body(request: Request) -> bytes:
+    received = bytearray()
+    async for chunk in request.stream():
+        received += chunk
+        if len(received) > file_limits.MAX_BYTES:
+            raise HTTPException(413, f"The request is larger than {format_size(file_limits.MAX_BYTES)}.")
+    return bytes(received)
+
+
+def _document(body: Annotated[bytes, Depends(_body)]) -> Document:
+    text = decoded(body, "the request")
+    return (parse_json if first_character(text) == "{" else parse_yaml)(text, "the request")
+
+
+Body = Annotated[Document, Depends(_document)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0, le=1 << 40)]
+
+
+def _takes(schema: dict[str, Any]) -> dict[str, Any]:
+    content = {kind: {"schema": schema} for kind in ("application/json", "application/yaml")}
+    return {"status_code": 201, "openapi_extra": {"requestBody": {"required": True, "content": content}}}
+
+
+def make_router(state: State, worker: Worker, admission: Admission) -> APIRouter:
+    router = APIRouter()
+    sweep_body = _takes({"type": "object", "description": "The keys of a sweep file."})
+
+    def find(kind: Kind, id: str) -> Task:
+        if not (task := state.task(id)) or task.kind != kind:
+            raise HTTPException(404, f"There is no {kind} with this id. GET /{kind}s lists them.")
+        return task
+
+    @router.post("/jobs", **_takes(job_schema()))
+    def submit_job(body: Body) -> Task:
+        return state.submit("job", *admission.job(body.content))
+
+    @router.post("/sweeps", **sweep_body)
+    def submit_sweep(body: Body) -> Task:
+        sweep = admission.sweep(body)
+        return state.submit("sweep", sweep.name, sweep.model_dump(mode="json"))
+
+    def add_routes(kind: Kind, files: dict[str, tuple[str, str]]) -> None:
+        @router.get(f"/{kind}s", name=f"list {kind}s")
+        def list_tasks(limit: Limit = 100, offset: Offset = 0) -> list[Task]:
+            return state.tasks(kind, limit, offset)
+
+        @router.get(f"/{kind}s/{{id}}", name=f"watch {kind}")
+        def watch(id: str) -> TaskView:
+            task = find(kind, id)
+            return task_view(task, worker.folder_of(task))
+
+        @router.delete(f"/{kind}s/{{id}}", name=f"cancel {kind}")
+        @router.post(f"/{kind}s/{{id}}/cancel", name=f"cancel {kind}")
+        def cancel(id: str) -> Task:
+            """What has been measured stays, with the best so far."""
+            worker.cancel(find(kind, id).id)
+            return find(kind, id)
+
+        def add_file(route: str, file: tuple[str, str]) -> None:
+            @router.get(f"/{kind}s/{{id}}/{route}", name=f"{kind} {file[0]}")
+            def fetch(id: str) -> Response:
+                task = find(kind, id)
+                return _send(worker.folder_of(task), file, task)
+
+        for route, file in files.items():
+            add_file(route, file)
+
+    add_routes("job", _FILES)
+    add_routes("sweep", _SWEEP_FILES)
+
+    @router.get("/sweeps/{id}/jobs/{name}/{file}")
+    def fetch_from_a_sweeps_job(id: str, name: str, file: str) -> Response:
+        """`file` is result, ds_config, trials or report."""
+        task = find("sweep", id)
+        if name not in state.content(id)["jobs"] or file not in _FILES:
+            raise HTTPException(404, "This sweep has no such job, or a job has no such file.")
+        return _send(worker.folder_of(task) / name, _FILES[file], task)
+
+    @router.post("/schedules", **sweep_body)
+    def add_schedule(body: Body) -> ScheduleView:
+        """A sweep with a `cron`. Each of its runs appears under /sweeps."""
+        sweep = admission.sweep(body)
+        check_cron(sweep, body.name)
+        return schedule_view(state.add_schedule(sweep.model_dump(mode="json")))
+
+    @router.get("/schedules")
+    def list_schedules() -> list[ScheduleView]:
+        return list(map(schedule_view, state.schedules()))
+
+    @router.delete("/schedules/{id}", status_code=204)
+    def delete_schedule(id: str) -> None:
+        if not state.delete_schedule(id):
+            raise HTTPException(404, "There is no schedule with this id. GET /schedules lists them.")
+
+    return router
+
+
+def _send(folder: Path, file: tuple[str, str], task: Task) -> Response:
+    name, media_type = file
+    try:
+        return Response((folder / name).read_bytes(), media_type=media_type, headers=_SANDBOX)
+    except FileNotFoundError:
+        raise HTTPException(409, f"There is no {name}: this {task.kind}'s status is {task.status}.") from None

@@ -1,0 +1,54 @@
+"""`autotune schedule`: repeats one sweep, for as long as it is left running."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from autotune.service.sweep import SweepRun
+from autotune.service.windows import due, window_after
+from autotune.spec import clock
+from autotune.spec.errors import BadInput, explain
+from autotune.spec.outcome import FORMAT
+from autotune.spec.summary import SweepSummary
+from autotune.spec.sweep import Sweep
+from autotune.store.atomic import write_json
+from autotune.store.stored import locked, read_stored_json
+from autotune.store.sweep_folder import SweepFolder
+
+# It looks at the clock rather than sleeping until the start, so a suspended machine or a corrected clock is no harm.
+_LOOK_SECONDS = 1.0
+
+
+def check_cron(sweep: Sweep, source: str) -> None:
+    if not sweep.cron:
+        raise BadInput(f'{source}: cron: is missing. Say when to start, like `cron: "0 22 * * mon-fri"`.')
+
+
+def keep_schedule(
+    sweep: Sweep,
+    folder: SweepFolder,
+    stop: threading.Event,
+    say: Callable[[str], None],
+    show: Callable[[SweepSummary], None],
+) -> None:
+    state, announced = folder.path / "schedule.json", None
+    with locked(folder.path, "schedule", ".schedule.lock"):
+        handled = float(read_stored_json(state)["handled"]) if state.exists() else time.time()
+        write_json(state, {"format": FORMAT, "handled": handled})
+        while not stop.is_set():
+            window, missed, now = due(sweep, handled, time.time())
+            if missed:
+                say(f"The start of {clock.show_moment(missed.start, sweep.zone)} was missed, and is not made up.")
+            try:
+                if window:
+                    show(SweepRun(sweep, folder, stop, say).execute(window.end))
+                if now != handled and not stop.is_set():  # a run that is stopped or killed goes on at a restart
+                    write_json(state, {"format": FORMAT, "handled": now})
+            except (BadInput, OSError) as error:
+                say(f"This start is skipped: {explain(error)}")
+            handled = now
+            if (upcoming := window_after(sweep, handled)) != announced and not stop.is_set():
+                start, end = (clock.show_moment(moment, sweep.zone) for moment in upcoming)
+                say(f"The next run is from {start} until {end}.")
+                announced = upcoming
+            stop.wait(_LOOK_SECONDS)

@@ -1,0 +1,172 @@
+"""The service's queue and schedules, in SQLite. What it has accepted is on disk before it says so."""
+
+import contextlib
+import json
+import secrets
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from autotune.spec.data import Config, Data
+from autotune.spec.errors import BadInput
+from autotune.spec.outcome import FORMAT
+
+MOST_WAITING = 100
+MOST_SCHEDULES = 100
+Kind = Literal["job", "sweep"]
+TaskStatus = Literal["queued", "running", "ok", "nothing_fits", "failed", "cancelled"]
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS tasks (
+    position INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
+    content TEXT NOT NULL, status TEXT NOT NULL, reason TEXT, schedule TEXT,
+    created_at REAL NOT NULL, started_at REAL, ended_at REAL, deadline REAL
+);
+CREATE TABLE IF NOT EXISTS schedules (id TEXT PRIMARY KEY, content TEXT NOT NULL, handled REAL NOT NULL, missed REAL);
+"""
+_ALL_BUT_CONTENT = "id, kind, name, status, reason, schedule, created_at, started_at, ended_at, deadline"
+
+
+class Full(Exception):
+    pass
+
+
+class Task(Data):
+    """A job or a sweep. Times are Unix times."""
+
+    id: str
+    kind: Kind
+    name: str
+    status: TaskStatus
+    reason: str | None = None
+    schedule: str | None = None  # that started it
+    created_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    deadline: float | None = None  # the end of its schedule's window
+
+
+class StoredSchedule(Data):
+    id: str
+    content: Config
+    handled: float  # windows that start after this are still to come
+    missed: float | None  # the latest start that was missed
+
+
+class State:
+    def __init__(self, path: Path) -> None:
+        self._lock = threading.Lock()
+        try:
+            self._database = sqlite3.connect(path, check_same_thread=False)
+            self._database.row_factory = sqlite3.Row
+            if (found := self._database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                raise BadInput(f"{path}: has format {found}, from a newer release. Upgrade deepspeed-autotune.")
+            self._database.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT};")
+        except sqlite3.DatabaseError as error:
+            raise BadInput(f"{path}: cannot be opened ({error}). Restore it, or give another --out.") from None
+
+    def submit(self, kind: Kind, name: str, content: Config) -> Task:
+        with self._transaction() as database:
+            if database.execute("SELECT count(*) FROM tasks WHERE status = 'queued'").fetchone()[0] >= MOST_WAITING:
+                raise Full(f"The queue is full: {MOST_WAITING} are waiting. Try again later, or cancel one.")
+            return _insert(database, kind, name, content)
+
+    def task(self, id: str) -> Task | None:
+        return next(iter(self._tasks("WHERE id = ?", id)), None)
+
+    def tasks(self, kind: Kind, limit: int, offset: int) -> list[Task]:
+        """The newest first."""
+        return self._tasks("WHERE kind = ? ORDER BY position DESC LIMIT ? OFFSET ?", kind, limit, offset)
+
+    def content(self, id: str) -> Config:
+        with self._transaction() as database:
+            return dict(json.loads(database.execute("SELECT content FROM tasks WHERE id = ?", (id,)).fetchone()[0]))
+
+    def take(self) -> Task | None:
+        """What was running when the service stopped comes first, then what a window waits for, then the oldest."""
+        order = "ORDER BY status = 'running' DESC, deadline IS NULL, position"
+        for task in self._tasks(f"WHERE status IN ('queued', 'running') {order} LIMIT 1"):
+            start = "UPDATE tasks SET status = 'running', started_at = coalesce(started_at, ?)"
+            if self._change(f"{start} WHERE id = ? AND status = ?", time.time(), task.id, task.status):
+                return task
+        return None
+
+    def end(self, id: str, status: TaskStatus, reason: str | None) -> None:
+        ending = "UPDATE tasks SET status = iif(status = 'cancelled', status, ?), reason = ?, ended_at = ? WHERE id = ?"
+        self._change(ending, status, reason, time.time(), id)
+
+    def cancel(self, id: str) -> None:
+        """One that is running gets its `ended_at` once its best so far is saved."""
+        cancelling = "UPDATE tasks SET status = 'cancelled', ended_at = iif(status = 'queued', ?, NULL)"
+        self._change(f"{cancelling} WHERE id = ? AND status IN ('queued', 'running')", time.time(), id)
+
+    def end_cancelled(self) -> None:
+        """For those that the service was still stopping when it was stopped itself."""
+        self._change("UPDATE tasks SET ended_at = ? WHERE status = 'cancelled' AND ended_at IS NULL", time.time())
+
+    def add_schedule(self, content: Config) -> StoredSchedule:
+        schedule = StoredSchedule(id=_new_id(), content=content, handled=time.time(), missed=None)
+        with self._transaction() as database:
+            if database.execute("SELECT count(*) FROM schedules").fetchone()[0] >= MOST_SCHEDULES:
+                raise Full(f"There are {MOST_SCHEDULES} schedules already. Delete one.")
+            row = (schedule.id, json.dumps(content), schedule.handled)
+            database.execute("INSERT INTO schedules VALUES (?, ?, ?, NULL)", row)
+        return schedule
+
+    def schedules(self) -> list[StoredSchedule]:
+        with self._transaction() as database:
+            rows = database.execute("SELECT * FROM schedules ORDER BY rowid").fetchall()
+        return [StoredSchedule.model_validate(dict(row) | {"content": json.loads(row["content"])}) for row in rows]
+
+    def delete_schedule(self, id: str) -> bool:
+        return self._change("DELETE FROM schedules WHERE id = ?", id)
+
+    def advance(self, schedule: StoredSchedule, handled: float, missed: float | None, deadline: float | None) -> None:
+        """With a `deadline`, queues the schedule's sweep. That and `handled` change together, so it starts once."""
+        with self._transaction() as database:
+            moving = "UPDATE schedules SET handled = ?, missed = coalesce(?, missed) WHERE id = ?"
+            if database.execute(moving, (handled, missed, schedule.id)).rowcount and deadline:
+                _insert(database, "sweep", schedule.content["name"], schedule.content, schedule.id, deadline)
+
+    def _tasks(self, clause: str, *values: object) -> list[Task]:
+        with self._transaction() as database:
+            rows = database.execute(f"SELECT {_ALL_BUT_CONTENT} FROM tasks {clause}", values).fetchall()
+        return [Task(**row) for row in rows]
+
+    def _change(self, statement: str, *values: object) -> bool:
+        with self._transaction() as database:
+            return database.execute(statement, values).rowcount > 0
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._database:
+            yield self._database
+
+
+def _insert(
+    database: sqlite3.Connection,
+    kind: Kind,
+    name: str,
+    content: Config,
+    schedule: str | None = None,
+    deadline: float | None = None,
+) -> Task:
+    task = Task(
+        id=_new_id(),
+        kind=kind,
+        name=name,
+        status="queued",
+        schedule=schedule,
+        created_at=time.time(),
+        deadline=deadline,
+    )
+    row = task.model_dump() | {"content": json.dumps(content)}
+    database.execute(f"INSERT INTO tasks ({', '.join(row)}) VALUES ({', '.join(f':{name}' for name in row)})", row)
+    return task
+
+
+def _new_id() -> str:
+    return secrets.token_hex(6)

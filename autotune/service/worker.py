@@ -1,0 +1,108 @@
+"""Works through the queue, one job or sweep at a time, and queues the schedules' sweeps when they are due."""
+
+import contextlib
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from autotune.service.job_process import run_job
+from autotune.service.state import State, Task, TaskStatus
+from autotune.service.sweep import SweepRun
+from autotune.service.windows import due
+from autotune.spec.data import Config
+from autotune.spec.errors import BadInput, explain, is_full_disk
+from autotune.spec.sweep import Sweep
+from autotune.store.sweep_folder import SweepFolder
+
+_LOOK_SECONDS = 0.5
+_log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, state: State, folder: Path, own_keys: Config) -> None:
+        self._state, self._folder, self._own_keys = state, folder, own_keys
+        self._closing = threading.Event()
+        self._current = ("", threading.Event())  # a task's id, and what stops it
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """What is running at the end stays so in the queue, and resumes at the next start."""
+        self._state.end_cancelled()
+        threads = [threading.Thread(target=self._repeat, args=(step,)) for step in (self._work, self._keep_schedules)]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            self._closing.set()
+            self._current[1].set()
+            for thread in threads:
+                thread.join()
+
+    def cancel(self, id: str) -> None:
+        self._state.cancel(id)
+        running, stop = self._current
+        if running == id:
+            stop.set()
+
+    def folder_of(self, task: Task) -> Path:
+        if not task.schedule:
+            return self._folder / f"{task.kind}s" / task.id
+        # A schedule's runs share a folder, so that each is compared with the one before.
+        folder = SweepFolder(self._folder / "schedules" / task.schedule)
+        return folder.run_with_deadline(task.deadline) or self._folder / "sweeps" / task.id
+
+    def _repeat(self, step: Callable[[], None]) -> None:
+        while not self._closing.wait(_LOOK_SECONDS):
+            try:
+                step()
+            except (OSError, sqlite3.Error) as error:  # such as a full disk: the task stays queued
+                _log.error("%s", explain(error))
+                self._closing.wait(10)
+
+    def _work(self) -> None:
+        if not (task := self._state.take()):
+            return
+        self._current = task.id, (stop := threading.Event())
+        if self._closing.is_set() or (self._state.task(task.id) or task).status == "cancelled":
+            stop.set()
+        try:
+            status, reason = (self._job if task.kind == "job" else self._sweep)(task, stop)
+        except Exception as error:  # one task's trouble must not end the queue
+            if is_full_disk(error):
+                raise
+            if not isinstance(error, BadInput):
+                _log.exception("Task %s failed", task.id)
+            status, reason = "failed", str(error)
+        if status != "cancelled" or not self._closing.is_set():
+            self._state.end(task.id, status, reason)
+
+    def _job(self, task: Task, stop: threading.Event) -> tuple[TaskStatus, str | None]:
+        folder, content = self.folder_of(task), self._state.content(task.id) | self._own_keys
+        (folder / "logs").mkdir(parents=True, exist_ok=True)
+        ended = run_job(content, folder, folder / "logs" / "tuner.log", stop)
+        if not ended.outcome:
+            return "cancelled" if stop.is_set() else "failed", ended.error
+        return "cancelled" if ended.outcome.status == "interrupted" else ended.outcome.status, ended.outcome.reason
+
+    def _sweep(self, task: Task, stop: threading.Event) -> tuple[TaskStatus, str | None]:
+        sweep = Sweep(**self._state.content(task.id))
+        sweep = sweep.model_copy(update={"jobs": {name: job | self._own_keys for name, job in sweep.jobs.items()}})
+        if task.deadline and task.deadline <= time.time() and task.status == "queued":
+            return "failed", "its window closed while the devices were busy"
+        folder = SweepFolder(self._folder / "schedules" / task.schedule if task.schedule else self.folder_of(task))
+        # A restart must not give a sweep a new deadline, or a second run.
+        stored = None if task.schedule else folder.summary()
+        summary = SweepRun(sweep, folder, stop).execute(stored.deadline if stored else task.deadline)
+        if summary.status in ("ok", "failed"):
+            return summary.status, next(iter(summary.notes), None)
+        return "cancelled", None
+
+    def _keep_schedules(self) -> None:
+        for schedule in self._state.schedules():
+            window, missed, handled = due(Sweep(**schedule.content), schedule.handled, time.time())
+            if handled != schedule.handled:
+                self._state.advance(schedule, handled, missed.start if missed else None, window.end if window else None)
