@@ -22,7 +22,7 @@ def test_estimate_says_what_dominates_and_exits_0(tmp_path):
     assert done.status == 0, done.stderr
     for words in (
         "Does not fit",
-        "The largest part of the peak is activations",
+        "The largest part is activations",
         "checkpointing=true",
         "Predicted speed on A10",
     ):

@@ -168,7 +168,7 @@ def test_nothing_fits(tmp_path):
     assert (result.status, result.ds_config, set(result.trials["status"])) == ("nothing_fits", None, {"oom"})
     done = autotune("run", write_job(tmp_path, memory="100KB", trials=3, out="run"), cwd=tmp_path)
     assert done.status == 3
-    for words in ("The closest", "misses by", "The largest part of the peak is", "A shorter sequence does not help"):
+    for words in ("The closest", "misses by", "The largest part is", "A shorter sequence does not help"):
         assert words in done.stdout
     assert not (tmp_path / "run/ds_config.json").exists()
 
