@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 import psutil
 import yaml
@@ -15,6 +16,8 @@ from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
 
+ROOT = Path(__file__).parents[1]
+RECORDED = ROOT / "trials/recorded"  # in format 1, which every release must open
 TINY = {
     "model_type": "llama",
     "hidden_size": 64,

@@ -11,9 +11,6 @@ import pytest
 from support import TINY, TINY_JOB, Command, autotune, write_job
 
 import autotune as api
-from autotune.report.page import render_page
-from autotune.report.table import as_csv, trial_table
-from autotune.spec.outcome import Outcome
 
 BASE = {
     "optimizer": {"type": "AdamW", "params": {"lr": 3e-4}},
@@ -119,14 +116,6 @@ def test_a_folder_with_the_users_own_config_is_refused(tmp_path):
     with pytest.raises(api.BadInput, match=r"ds_config\.json would be lost"):
         api.tune(**TINY_JOB, out=tmp_path)
     assert (tmp_path / "ds_config.json").read_text() == "mine"
-
-
-def test_users_text_stays_text(run):
-    result = run.json
-    result["setup"]["model_name"] = result["trials"][0]["reason"] = "=<script>alert(1)</script>"
-    outcome = Outcome(**result)
-    assert "<script>" not in render_page(outcome)
-    assert ",'=<script>" in as_csv(trial_table(outcome.trials))
 
 
 USER_SCRIPT = f"""

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from autotune.api.desk import Desk, open_desk
+from autotune.report.page.plan import plan_page
+from autotune.report.page.render import render_page
 from autotune.search.budget import Budget, Stopped
 from autotune.spec import fit
 from autotune.spec.errors import BadInput, RunFailed, suggest
@@ -18,7 +20,7 @@ from autotune.spec.optimizers import algorithm_of, change_of_algorithm
 from autotune.spec.prediction import PlanAnswer, Prediction
 from autotune.spec.rules import why_not_together
 from autotune.spec.space import Space
-from autotune.store.plan_folder import check_plan_folder, save_plan
+from autotune.store.plan_folder import PlanFolder
 
 _DRY_RUNS, _DRY_RUNS_AFTER_FINDING = 48, 16
 _SHORTLIST = 5
@@ -33,8 +35,8 @@ def plan(job: str | os.PathLike[str] | None = None, /, *, find: str | None = Non
     """
     wanted = _parse_find(find)
     inputs = Inputs.read(read_job(job, options))
-    if inputs.job.out:
-        check_plan_folder(Path(inputs.job.out))
+    folder = PlanFolder(inputs.folder() if inputs.job.out else Path(f"{inputs.folder()}-plan"))
+    folder.create()
     budget = Budget(inputs.job.trials or (_DRY_RUNS_AFTER_FINDING if wanted else _DRY_RUNS), inputs.job.time)
     answer = None
     # Dry runs go on in threads, which a KeyboardInterrupt would not reach.
@@ -44,8 +46,8 @@ def plan(job: str | os.PathLike[str] | None = None, /, *, find: str | None = Non
         signal.raise_signal(budget.signal)
     if not answer:
         raise RunFailed("The time was up before the plan had an answer. Give more --time.")
-    if inputs.job.out:
-        save_plan(Path(inputs.job.out), answer)
+    answer = answer.model_copy(update={"report": str(folder.save_page(render_page(plan_page(answer))))})
+    folder.save(answer)
     return answer
 
 
@@ -123,6 +125,9 @@ def _search(desk: Desk, space: Space, wanted: Literal["gpus", "seq_len"] | None,
     advice = what_dominates(closest, setup) if closest else []
     with contextlib.suppress(Stopped):
         advice += what_would_fit(space, desk.space, desk.estimator, desk.inputs.fixed_global_batch) if closest else []
+    timeline = None
+    with contextlib.suppress(Stopped):
+        timeline = desk.estimator.timeline(setup, (closest or shortlist[0]).knobs)
     notes = [f"{len(scout.failed)} candidates could not be dry-run, and are left out."] * bool(scout.failed)
     change = change_of_algorithm(shortlist[0].knobs.get("optimizer"), today) if shortlist else None
     return PlanAnswer(
@@ -135,6 +140,7 @@ def _search(desk: Desk, space: Space, wanted: Literal["gpus", "seq_len"] | None,
         baseline=baseline,
         predicted_speed_up=_speed_up(shortlist, baseline),
         effects=predicted_effects(scout, shortlist[0]) if shortlist else [],
+        timeline=timeline,
         dry_runs=len(scout.found),
         setup=setup,
         advice=advice,

@@ -16,6 +16,8 @@ from autotune.store.run_folder import RunFolder
 if TYPE_CHECKING:
     import pandas as pd
 
+    from autotune.search.history import Study
+
 
 class Result:
     """The answer of one run."""
@@ -44,6 +46,17 @@ class Result:
         from autotune.report.table import trial_table
 
         return trial_table(self._outcome.trials)
+
+    @property
+    def study(self) -> "Study":
+        """The trials, for Optuna's own plots."""
+        return self.save_study(None)
+
+    def save_study(self, storage: str | None) -> "Study":
+        """Puts the study where Optuna's dashboard can read it, such as in "sqlite:///study.db"."""
+        from autotune.search.history import study_of
+
+        return study_of(self._outcome.trials, self.folder.name, storage)
 
     def to_dict(self) -> Config:
         """The content of result.json."""
@@ -77,6 +90,12 @@ class Result:
             fix = "Run the same command again to go on" if self.status == "interrupted" else "Its report.html says why"
             raise RunFailed(f"{self.folder} has no config that trained: its status is {self.status}. {fix}.")
         return self._outcome.best
+
+    def _repr_html_(self) -> str:
+        from autotune.report.page.render import render_top
+        from autotune.report.page.run import top_of_run
+
+        return render_top(top_of_run(self._outcome))
 
     def __repr__(self) -> str:
         return f"<Result of {self.folder}: {headline(self._outcome)}>"

@@ -24,6 +24,7 @@ from autotune.search.loop import Search
 from autotune.search.trials import Trials
 from autotune.spec.ds_config import ADAM_BUILDERS, build_config, ops_needed
 from autotune.spec.errors import BadInput, MachineLost, RunFailed
+from autotune.spec.estimate import Timeline
 from autotune.spec.facts import Hardware
 from autotune.spec.inputs import Inputs
 from autotune.spec.outcome import Outcome, RunStatus
@@ -32,7 +33,6 @@ from autotune.spec.script_job import surveyed
 from autotune.spec.setup import Setup
 from autotune.spec.space import Space
 from autotune.spec.workload import Launch
-from autotune.store.atomic import write_text
 from autotune.store.run_folder import RunFolder
 
 _MOST_SLOTS = 16
@@ -50,6 +50,7 @@ class Run:
         self._warm_start = _read_warm_start(self._job.warm_start)
         self._advisor: Advisor | None = None
         self._advice: list[str] = []
+        self._timeline: Timeline | None = None
         self._reason: str | None = None
 
     def execute(self) -> Outcome:
@@ -74,6 +75,7 @@ class Run:
                 outcome = Outcome(status=status or "failed", reason=str(self._reason))
             if is_cut_short and outcome.status == "nothing_fits":  # the closest candidate never had its turn
                 outcome = outcome.model_copy(update={"status": "failed", "closest": None})
+            outcome = outcome.model_copy(update={"timeline": self._timeline})
             self._save(outcome)
             return outcome
 
@@ -129,9 +131,11 @@ class Run:
         space, setup = advisor.space, advisor.space.setup
         if winner := Confirmation(space, records).winner():
             if advisor.scout.found:
+                self._timeline = estimator.timeline(setup, winner.found.knobs)
                 others = alternatives(space, winner.found.knobs, records)
                 advisor.scout.look_at(knobs for name, knobs in others.items() if name != "compile")
         elif (closest := find_closest(space, records)) and (estimate := advisor.scout.look(closest.knobs)):
+            self._timeline = estimator.timeline(setup, closest.knobs)
             self._advice = what_dominates(estimate, setup)
             fixed = {"memory": setup.memory_bytes, "host_memory": setup.host_memory_bytes, "gpus": setup.gpus}
             inputs = self._inputs.changed(**fixed, seq_len=setup.seq_len, global_batch=setup.global_batch)
@@ -211,12 +215,10 @@ class Run:
         return left if math.isfinite(left) else None
 
     def _save(self, outcome: Outcome) -> None:
-        from autotune.report.page import render_page
-        from autotune.report.table import as_csv, trial_table
+        from autotune.report.page.run import save_run_reports
 
         self.folder.save_outcome(outcome)
-        write_text(self.folder.path / "trials.csv", as_csv(trial_table(outcome.trials)))
-        write_text(self.folder.path / "report.html", render_page(outcome))
+        save_run_reports(self.folder.path, outcome)
 
 
 def _read_warm_start(folder: str | None) -> Outcome | None:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from autotune.cli import doctor, estimate, export, plan, run, serve, sweep
+from autotune.cli import doctor, estimate, export, plan, report, run, serve, sweep
 from autotune.spec.errors import BadInput, RunFailed, explain
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command(cls=run.RunCommand)(run.run)
 app.command()(estimate.estimate)
 app.command()(plan.plan)
 app.command()(export.export)
+app.command()(report.report)
 app.command()(sweep.sweep)
 app.command()(sweep.schedule)
 app.command()(serve.serve)

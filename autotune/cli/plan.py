@@ -35,6 +35,7 @@ def plan(
     """Search with dry runs alone, for hardware that you have yet to rent."""
     from autotune.api.plan import plan as search
     from autotune.report.predictions import plan_headline, plan_sections
+    from autotune.report.summary import Section
     from autotune.report.terminal import print_answer
 
     typer.echo("Searching on dry runs. A 7B model takes about two minutes on two cores.", err=True)
@@ -42,5 +43,5 @@ def plan(
     if as_json:
         print(answer.model_dump_json(indent=2))
     else:
-        print_answer(plan_headline(answer), plan_sections(answer))
+        print_answer(plan_headline(answer), [*plan_sections(answer), Section("Files", [str(answer.report)])])
     raise typer.Exit(0 if answer.shortlist else 3)

@@ -15,6 +15,7 @@ from autotune.dryrun.ledger import Ledger
 from autotune.dryrun.mode import ShapesOnly
 from autotune.dryrun.request import DryRank, DryRequest
 from autotune.dryrun.tally import Tally
+from autotune.dryrun.timeline import make_timeline
 from autotune.spec.data import Config, Phase
 from autotune.spec.estimate import Work
 from autotune.training import ops
@@ -36,9 +37,11 @@ class DryDevice(Device):
         self.name = str(self.mode.device)
         self.peak, self.peak_time = 0, 0
         self.work: list[Work] = []  # of each call of the engine
+        self.entered: list[tuple[int, Phase]] = []  # with the ledger's time
 
     def enter(self, phase: Phase) -> None:
         self.holders.phase = phase
+        self.entered.append((len(self.ledger.on_device), phase))
 
     def take_peak(self) -> int:
         peak, time = self.ledger.take_peak()
@@ -83,6 +86,7 @@ def dry_run(given: Config) -> Config:
         update=calls[-1],
         other_ranks=_other_full_ranks(engine.optimizer, trial.gpus, device.peak) if request.rank == 0 else [],
         live=read_live(engine),
+        timeline=make_timeline(device.ledger, device.entered) if request.wants_timeline else None,
     ).model_dump()
 
 

@@ -1,7 +1,7 @@
 """What one dry rank is asked, and what it answers."""
 
 from autotune.spec.data import Config, Data, Phase
-from autotune.spec.estimate import Work
+from autotune.spec.estimate import Timeline, Work
 from autotune.spec.trial import Trial
 
 
@@ -10,6 +10,7 @@ class DryRequest(Data):
     rank: int
     capability: float
     shortcuts: bool = True  # off only to prove that they change nothing
+    wants_timeline: bool = False
 
 
 class DryRank(Data):
@@ -21,6 +22,7 @@ class DryRank(Data):
     update: Work
     other_ranks: list[int]  # that may be fuller than this one
     live: Config
+    timeline: Timeline | None = None
 
     @property
     def peak_bytes(self) -> int:

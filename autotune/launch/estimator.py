@@ -1,5 +1,6 @@
 """Dry-runs candidates, each in a process of its own."""
 
+import contextlib
 import importlib.metadata
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from autotune.launch.workers import Workers
 from autotune.spec.data import Candidate
 from autotune.spec.ds_config import OFFLOADS
 from autotune.spec.errors import RunFailed
-from autotune.spec.estimate import Estimate
+from autotune.spec.estimate import Estimate, Timeline
 from autotune.spec.setup import Setup
 from autotune.spec.trial import Schedule, Trial
 
@@ -31,15 +32,8 @@ class Estimator:
         """An estimate, or why there is none."""
         if not setup.model and not setup.factory:
             return "the script's model cannot be rebuilt from a Hugging Face config"
-        knobs, caveat = _nearest_without_data(candidate)
-        if "optimizer" in setup.absent_knobs:
-            knobs["optimizer"] = "adamw_torch"
-            caveat = "the script's own optimizer cannot be dry-run, so these are the figures for AdamW"
-        if not self._deepspeed.startswith(TESTED_DEEPSPEED):
-            caveat = f"dry runs are tested with DeepSpeed {TESTED_DEEPSPEED}x, and this is {self._deepspeed}"
-        trial = Trial.of(setup.model_copy(update={"script": None}), knobs, _TWO_UPDATES)
-        accumulation = trial.accumulation
-        request = DryRequest(trial=trial, rank=0, capability=setup.card.capability, shortcuts=shortcuts)
+        request, caveat = self._request(setup, candidate, shortcuts)
+        accumulation = request.trial.accumulation
         try:
             first = self._run(request)
             ranks = [first, *(self._run(request.model_copy(update={"rank": rank})) for rank in first.other_ranks)]
@@ -60,6 +54,24 @@ class Estimator:
             predicted_seconds=predict_seconds(steps, first.update, setup, candidate),
             caveat=caveat,
         )
+
+    def timeline(self, setup: Setup, candidate: Candidate) -> Timeline | None:
+        """Of rank 0. It takes a dry run of its own, because only one candidate in a run needs it."""
+        with contextlib.suppress(RunFailed):
+            request = self._request(setup, candidate)[0].model_copy(update={"wants_timeline": True})
+            return self._run(request).timeline
+        return None
+
+    def _request(self, setup: Setup, candidate: Candidate, shortcuts: bool = True) -> tuple[DryRequest, str | None]:
+        """With the caveat, if it is only for the nearest config that can be dry-run."""
+        knobs, caveat = _nearest_without_data(candidate)
+        if "optimizer" in setup.absent_knobs:
+            knobs["optimizer"] = "adamw_torch"
+            caveat = "the script's own optimizer cannot be dry-run, so these are the figures for AdamW"
+        if not self._deepspeed.startswith(TESTED_DEEPSPEED):
+            caveat = f"dry runs are tested with DeepSpeed {TESTED_DEEPSPEED}x, and this is {self._deepspeed}"
+        trial = Trial.of(setup.model_copy(update={"script": None}), knobs, _TWO_UPDATES)
+        return DryRequest(trial=trial, rank=0, capability=setup.card.capability, shortcuts=shortcuts), caveat
 
     def _run(self, request: DryRequest) -> DryRank:
         key = request.model_dump_json()

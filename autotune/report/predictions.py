@@ -8,7 +8,7 @@ from autotune.spec.prediction import EstimateAnswer, PlanAnswer, Prediction
 from autotune.spec.setup import Setup
 from autotune.spec.units import format_size
 
-_NOT_MEASURED = "Nothing was measured: memory is from a dry run, and speed is a prediction. `autotune run` measures."
+NOT_MEASURED = "Nothing was measured: memory is from a dry run, and speed is a prediction. `autotune run` measures."
 _MAIN_HOLDERS = 4
 
 
@@ -114,4 +114,4 @@ def _memory(prediction: Prediction, setup: Setup) -> str:
 
 def _notes(caveat: str | None, setup: Setup) -> list[str]:
     profile = ["These figures are for CPU ranks. Give --gpu for a GPU's."] * setup.on_cpu
-    return [_NOT_MEASURED, *profile, *([f"Only a trial can tell: {caveat}."] if caveat else [])]
+    return [NOT_MEASURED, *profile, *([f"Only a trial can tell: {caveat}."] if caveat else [])]

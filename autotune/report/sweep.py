@@ -1,12 +1,9 @@
 """A sweep's summary in words, and as a table."""
 
-from pathlib import Path
-
 from autotune.report.summary import Section
 from autotune.spec.knobs import describe, show_value
 from autotune.spec.summary import Change, JobSummary, SweepSummary
 from autotune.spec.units import format_duration, format_size
-from autotune.store.atomic import write_text
 
 
 def sweep_headline(summary: SweepSummary) -> str:
@@ -24,14 +21,6 @@ def sweep_text(summary: SweepSummary) -> str:
     return "\n".join(
         [sweep_headline(summary), *(f"{job.name}: {job.status}, {_result(job)[0]}" for job in summary.jobs)]
     )
-
-
-def save_sweep_reports(folder: Path, summary: SweepSummary) -> None:
-    import pandas as pd
-
-    from autotune.report.table import as_csv
-
-    write_text(folder / "summary.csv", as_csv(pd.DataFrame(map(_row, summary.jobs)).convert_dtypes()))
 
 
 def changes(change: Change | None) -> list[str]:
@@ -64,7 +53,7 @@ def _result(job: JobSummary) -> list[str]:
     return [", ".join(parts), describe(job.knobs)]
 
 
-def _row(job: JobSummary) -> dict[str, object]:
+def csv_row(job: JobSummary) -> dict[str, object]:
     change = job.change
     return job.model_dump(
         include={"name", "status", "tokens_per_s", "peak_bytes", "confirmed", "trials", "seconds"}

@@ -25,4 +25,5 @@ def as_csv(table: pd.DataFrame) -> str:
     def as_text(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
-    return table.assign(reason=table["reason"].map(as_text)).to_csv(index=False)
+    texts = table.select_dtypes(exclude=["number", "bool"]).columns
+    return table.assign(**{name: table[name].map(as_text) for name in texts}).to_csv(index=False)

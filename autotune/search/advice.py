@@ -21,9 +21,7 @@ def what_dominates(estimate: Estimate, setup: Setup) -> list[str]:
     holder = max(estimate.made_of, key=estimate.made_of.__getitem__)
     share = estimate.made_of[holder] / estimate.peak_bytes
     remedies = [remedy for remedy, helps in _remedies(estimate.knobs, setup)[holder].items() if helps]
-    lines = [
-        f"The largest part is {HOLDER_NAMES[holder]}: {format_size(estimate.made_of[holder])}, or {share:.0%}."
-    ]
+    lines = [f"The largest part is {HOLDER_NAMES[holder]}: {format_size(estimate.made_of[holder])}, or {share:.0%}."]
     if remedies:
         lines.append(f"That shrinks with: {'; '.join(remedies)}.")
     if holder in ("activations", "logits"):

@@ -46,8 +46,7 @@ class Gate:
 
     def load(self, estimate: Estimate) -> float:
         """The share of the tighter limit that the candidate is expected to take."""
-        limit = self._setup.memory_bytes
-        cap = self._cap or (limit and max(1, limit - fit.outside_allocator(self._setup)))
+        cap = self._cap or fit.room_for_tensors(self._setup)
         return max(self.peak_bytes(estimate) / cap if cap else 0, fit.host_load(estimate, self._setup))
 
     def chance(self, estimate: Estimate) -> float:

@@ -39,7 +39,7 @@ def observation_of(record: Record) -> Observation:
 
 def propose(space: Space, seen: list[Observation], is_new: Callable[[Candidate], bool], seed: int) -> Candidate | None:
     """A candidate that `is_new` accepts. None once there is no such candidate."""
-    with _quiet():
+    with quiet():
         study = build_study(space, _most_telling(seen), seed)
         for _ in range(_ASKS):
             if is_new(candidate := _ask(study, space)):
@@ -107,7 +107,7 @@ def _ask(study: optuna.Study, space: Space) -> Candidate:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from autotune.report.sweep import save_sweep_reports
 from autotune.service import webhook
 from autotune.service.job_process import Ended, run_job
 from autotune.service.job_summary import summarise
@@ -115,6 +114,8 @@ class SweepRun:
         self._folder.save(self._summary)
 
     def _finish(self, is_interrupted: bool = False) -> SweepSummary:
+        from autotune.report.page.sweep import save_sweep_reports
+
         jobs = self._summary.jobs
         if not is_interrupted:
             late = {"status": "failed", "reason": "The time was up before it had finished. Give the sweep longer."}

@@ -32,6 +32,13 @@ class Work(Data):
         return Work(**{name: count * times for name, count in self})
 
 
+class Timeline(Data):
+    """Device memory over one micro step and the update, as a dry run saw it."""
+
+    phases: list[Phase]  # of each point
+    held: dict[str, list[int]]  # by holder, at each point
+
+
 class Estimate(Data):
     """Nothing here is measured."""
 

@@ -14,6 +14,10 @@ def outside_allocator(setup: Setup) -> int:
     return 0 if setup.on_cpu else CONTEXT_BYTES + NCCL_BYTES * (setup.gpus > 1)
 
 
+def room_for_tensors(setup: Setup) -> int | None:
+    return setup.memory_bytes and max(1, setup.memory_bytes - outside_allocator(setup))
+
+
 def allowance(estimate: Estimate, setup: Setup) -> int:
     """What a device needs beyond the tensors."""
     return 0 if setup.on_cpu else outside_allocator(setup) + int(FRAGMENTATION * estimate.peak_bytes)

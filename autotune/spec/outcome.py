@@ -3,6 +3,7 @@
 from typing import Literal
 
 from autotune.spec.data import Candidate, Config, Data, Value
+from autotune.spec.estimate import Timeline
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
 
@@ -58,6 +59,7 @@ class Outcome(Data):
     front: list[int] = []  # numbers of the trials on the speed-memory front
     closest: Closest | None = None  # where nothing fits
     advice: list[str] = []
+    timeline: Timeline | None = None  # of the winner, or else of the closest
     trials: list[Record] = []
     confirmation: list[Record] = []
     setup: Setup | None = None  # None if the run ended before the model and the hardware were known

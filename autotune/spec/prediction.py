@@ -5,7 +5,7 @@ from typing import Literal
 from autotune.spec import fit
 from autotune.spec.data import Config, Data
 from autotune.spec.ds_config import build_config
-from autotune.spec.estimate import Estimate
+from autotune.spec.estimate import Estimate, Timeline
 from autotune.spec.outcome import FORMAT, Effect
 from autotune.spec.outside_config import outside_config
 from autotune.spec.setup import Setup
@@ -61,6 +61,8 @@ class PlanAnswer(Data):
     baseline: Prediction | None = None  # None if it is invalid, cannot be dry-run, or the time ran out
     predicted_speed_up: float | None = None  # of the first config, over a baseline that should fit
     effects: list[Effect] = []  # of the first config's knobs
+    timeline: Timeline | None = None  # of the first config, or else of the closest
+    report: str | None = None  # the path of its page
     dry_runs: int
     setup: Setup
     advice: list[str]

@@ -1,23 +1,38 @@
-"""A plan on disk. Its config has a name of its own, so that it is never taken for one that has run."""
+"""A plan on disk. Its files have names of their own, so that it is never taken for something that has run."""
 
 from pathlib import Path
 
-from autotune.spec.errors import BadInput
 from autotune.spec.prediction import PlanAnswer
-from autotune.store.atomic import write_json
+from autotune.store.atomic import write_json, write_text
+from autotune.store.stored import make_folder, read_stored
 
 
-def check_plan_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInput(f"out: cannot write to {folder} ({error.strerror}). Give another --out.") from None
+class PlanFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
 
+    def create(self) -> None:
+        make_folder(self.path)
 
-def save_plan(folder: Path, answer: PlanAnswer) -> None:
-    write_json(folder / "plan.json", answer)
-    config = folder / "planned_ds_config.json"
-    if answer.shortlist:
-        write_json(config, answer.shortlist[0].ds_config)
-    else:
-        config.unlink(missing_ok=True)
+    @property
+    def page(self) -> Path:
+        """Another name where report.html is a run's, or the user's."""
+        report = self.path / "report.html"
+        is_ours = (self.path / "plan.json").exists() and not (self.path / "plan.html").exists()
+        is_taken = (self.path / "job.json").exists() or (report.exists() and not is_ours)
+        return self.path / "plan.html" if is_taken else report
+
+    def answer(self) -> PlanAnswer | None:
+        return read_stored(self.path / "plan.json", PlanAnswer) if (self.path / "plan.json").exists() else None
+
+    def save_page(self, html: str) -> Path:
+        write_text(page := self.page, html)
+        return page
+
+    def save(self, answer: PlanAnswer) -> None:
+        write_json(self.path / "plan.json", answer)
+        config = self.path / "planned_ds_config.json"
+        if answer.shortlist:
+            write_json(config, answer.shortlist[0].ds_config)
+        else:
+            config.unlink(missing_ok=True)

@@ -42,6 +42,8 @@ class RunFolder:
     def _check_job(self, identity: Config) -> None:
         if not (self.path / "job.json").exists():
             for name in _OUTPUTS:
+                if name == "report.html" and (self.path / "plan.json").exists():
+                    continue  # the run's takes the place of a plan's
                 if (self.path / name).exists():
                     raise BadInput(f"out: {self.path} is not a run folder, and its {name} would be lost. Give another.")
             return

@@ -16,17 +16,24 @@ from autotune.spec.outcome import FORMAT
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
 @contextlib.contextmanager
 def locked(folder: Path, user: str, file: str = ".lock") -> Iterator[None]:
     """The lock dies with the process, so a killed one leaves none."""
     lock = filelock.FileLock(folder / file, blocking=False)
+    make_folder(folder)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
         raise BadInput(f"out: another {user} is using {folder}. Wait for it, or give another --out.") from None
     except OSError as error:
-        raise BadInput(f"out: cannot write to {folder} ({error.strerror}). Give another --out.") from None
+        raise _unwritable(folder, error) from None
     try:
         yield
     finally:
@@ -50,6 +57,10 @@ def read_stored_json(path: Path) -> Config:
     if is_newer:
         raise BadInput(f"{path}: has format {content['format']}, from a newer release. Upgrade deepspeed-autotune.")
     return content
+
+
+def _unwritable(folder: Path, error: OSError) -> BadInput:
+    return BadInput(f"out: cannot write to {folder} ({error.strerror}). Give another --out.")
 
 
 def _damaged(path: Path) -> BadInput:

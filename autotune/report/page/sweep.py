@@ -1,0 +1,67 @@
+"""A sweep's page, and its CSV."""
+
+import html
+from pathlib import Path
+
+import pandas as pd
+
+from autotune.report import sweep as words
+from autotune.report.page import cells, style
+from autotune.report.page.render import Cell, Chart, Page, Table, render_page
+from autotune.report.summary import CPU_WARNING, Section
+from autotune.report.table import as_csv
+from autotune.spec import clock
+from autotune.spec.knobs import describe
+from autotune.spec.summary import JobSummary, SweepSummary
+from autotune.spec.units import format_duration
+from autotune.store.atomic import write_text
+
+
+def save_sweep_reports(folder: Path, summary: SweepSummary) -> None:
+    write_text(folder / "summary.csv", as_csv(pd.DataFrame(map(words.csv_row, summary.jobs)).convert_dtypes()))
+    write_text(folder / "report.html", render_page(_page(summary)))
+
+
+def _page(summary: SweepSummary) -> Page:
+    took = format_duration((summary.ended_at or summary.started_at) - summary.started_at)
+    trained = [job for job in summary.jobs if job.tokens_per_s]
+    lacking = [f"{job.name}: {job.reason or job.status}" for job in summary.jobs if not job.has_answer]
+    columns = ["job", "status", "tokens/s", "speed-up", "peak", "trials", "against the last run", "notes"]
+    return Page(
+        headline=words.sweep_headline(summary),
+        job=f"Started {clock.show_moment(summary.started_at, clock.zone_of(None))}, and took {took}",
+        warnings=[CPU_WARNING] * any(job.versions.get("device") == "CPU" for job in summary.jobs) + summary.notes,
+        answer=[Section("Without an answer", lacking)],
+        charts=[_speeds(trained)] if trained else [],
+        table=Table("Jobs", columns, list(map(_row, summary.jobs)), "A job's name opens its own report."),
+    )
+
+
+def _speeds(jobs: list[JobSummary]) -> Chart:
+    speeds = {
+        "the last run": ([job.change.tokens_per_s_before if job.change else None for job in jobs], style.QUIET),
+        "this run": ([job.tokens_per_s for job in jobs], style.MEASURED),
+    }
+    names = [html.escape(job.name) for job in jobs]
+    data = [
+        {"type": "bar", "name": name, "x": names, "y": values, "marker": {"color": colour}}
+        for name, (values, colour) in speeds.items()
+        if any(values)
+    ]
+    plot = style.plot(data, "", "tokens/s", xaxis={"type": "category"}, bargap=0.4)
+    return Chart("Speed of each answer", "From one night to the next, a few percent mean nothing.", ["measured"], plot)
+
+
+def _row(job: JobSummary) -> list[Cell]:
+    gain, ratio = job.speed_up, job.change.speed_ratio if job.change else None
+    notes = words.changes(job.change)[1:] if job.has_answer else [job.reason or ""]
+    return [
+        Cell(job.name, link=f"{job.name}/report.html" if job.trials else None),
+        Cell(job.status),
+        cells.speed(job.tokens_per_s),
+        Cell(f"{gain.ratio:.2f}x ({gain.low:.2f} to {gain.high:.2f})", gain.ratio) if gain else Cell(""),
+        cells.size(job.peak_bytes),
+        Cell(str(job.trials), job.trials),
+        Cell(f"{ratio:.2f}x", ratio) if ratio else Cell(""),
+        Cell("; ".join(notes), more=describe(job.knobs)),
+    ]

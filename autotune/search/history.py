@@ -1,0 +1,39 @@
+"""A finished run as an Optuna study, for Optuna's own plots and dashboard."""
+
+import optuna
+from optuna import Study
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.trial import TrialState
+
+from autotune.search.study import quiet
+from autotune.spec.data import Value
+from autotune.spec.record import Record
+
+
+def study_of(records: list[Record], name: str, storage: str | None = None) -> Study:
+    """What trained is complete, what does not fit is pruned, and the rest has failed."""
+    values: dict[str, set[Value]] = {}
+    for record in records:
+        for knob, value in record.knobs.items():
+            values.setdefault(knob, set()).add(value)
+    distributions: dict[str, BaseDistribution] = {
+        knob: CategoricalDistribution(sorted(seen)) for knob, seen in values.items() if len(seen) > 1
+    }
+    with quiet():
+        study = optuna.create_study(study_name=name, direction="maximize", storage=storage)
+        for record in records:
+            params = {knob: value for knob, value in record.knobs.items() if knob in distributions}
+            has_trained = record.status in ("ok", "slow")
+            trial = optuna.trial.create_trial(
+                state=TrialState.COMPLETE
+                if has_trained
+                else TrialState.PRUNED
+                if record.out_of_memory
+                else TrialState.FAIL,
+                value=record.tokens_per_s if has_trained else None,
+                params=params,
+                distributions={knob: distributions[knob] for knob in params},
+                user_attrs=record.model_dump(include={"number", "status", "launched", "peak_bytes", "reason"}),
+            )
+            study.add_trial(trial)
+    return study

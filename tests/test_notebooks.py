@@ -1,0 +1,23 @@
+import re
+import shutil
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from support import RECORDED, ROOT
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("tune_and_train", r"Best config.*The loss fell from \d\.\d\d to 0\."),
+        ("plan_without_a_gpu", r"Fits: False.*activations.*activation_checkpointing_enable"),
+        ("analyse_a_run", r"Speed-up.*peak_mib.*Slice Plot"),
+    ],
+)
+def test_a_notebook_runs(tmp_path, name, expected):
+    shutil.copytree(RECORDED, tmp_path / "trials/recorded")
+    (folder := tmp_path / "notebooks").mkdir()
+    notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", 4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
+    assert re.search(expected, str([cell.get("outputs") for cell in notebook.cells]), re.DOTALL)

@@ -1,0 +1,132 @@
+"""report.html in a real browser, and a result in a notebook, from the recorded run."""
+
+import csv
+import json
+import shutil
+
+import optuna
+import pytest
+from playwright.sync_api import expect
+from support import RECORDED, autotune
+
+import autotune as api
+from autotune.api.report import write_report
+from autotune.spec.summary import JobSummary, SweepSummary
+from autotune.store.sweep_folder import SweepFolder
+
+MARKUP = "=</script><img src=x onerror=\"throw 'ran'\"><!--"
+
+
+@pytest.fixture
+def result():
+    return json.loads((RECORDED / "result.json").read_text())
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    """Opens the report of a result, which may ask for nothing but its own file."""
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+
+    def opened(result=None):
+        if result:
+            (tmp_path / "result.json").write_text(json.dumps(result))
+        page.goto(write_report(tmp_path).as_uri())
+        expect(page.locator(".chart .main-svg").first).to_be_visible()
+        return page
+
+    yield opened
+    assert [url for url in asked if not url.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
+
+
+def column(page, number):
+    return page.locator(f"tbody td:nth-child({number})").evaluate_all("cells => cells.map(c => c.dataset.order)")
+
+
+def test_the_answer_is_on_the_first_screen_and_the_reasons_below(show, result):
+    page, gain = show(result), result["speed_up"]
+    for text in (f"95% interval {gain['low']:.2f} to {gain['high']:.2f}, from", "of 130.0 MiB", "zero_stage: 3 ->"):
+        expect(page.get_by_text(text)).to_be_in_viewport()
+    assert json.loads(page.locator(".paste").inner_text()) == result["best"]["ds_config"]
+    assert page.locator(".chart").count() == page.locator(".chart.js-plotly-plot").count() == 5
+    page.get_by_role("button", name="tokens/s").click()
+    speeds = sorted((trial["tokens_per_s"] for trial in result["trials"] if trial["tokens_per_s"]), reverse=True)
+    assert list(map(float, column(page, 3)[: len(speeds)])) == speeds
+
+
+def test_predicted_figures_look_different(show, result):
+    page = show(result)
+    ruled_out = [trial for trial in result["trials"] if not trial["launched"]]
+    assert page.locator("td.predicted", has_text="~").count() == len(ruled_out) > 0
+    traces = page.locator(".chart").first.evaluate("chart => chart.data")
+    assert [trace["name"] for trace in traces if "open" in trace["marker"].get("symbol", "")] == [
+        "ruled out (predicted)"
+    ]
+
+
+def test_the_memory_over_a_step_reaches_the_dry_runs_peak(result):
+    timeline, peaks = result["timeline"], result["best"]["estimate"]["phase_peak_bytes"]
+    totals = zip(timeline["phases"], map(sum, zip(*timeline["held"].values(), strict=True)), strict=True)
+    assert max(total for phase, total in totals if phase == "backward") == pytest.approx(peaks["backward"], rel=0.02)
+
+
+def test_users_text_stays_text(show, result, tmp_path):
+    result["setup"]["model_name"] = MARKUP
+    result["trials"][1] |= {"status": "failed", "reason": MARKUP, "log": "trials/0001/rank0.log"}
+    result["trials"][2]["log"] = "../secret"
+    (tmp_path / "trials/0001").mkdir(parents=True)
+    (tmp_path / "trials/0001/rank0.log").write_text(f"it said {MARKUP}")
+    page = show(result)
+    page.locator("summary").nth(1).click()
+    expect(page.get_by_text(f"it said {MARKUP}")).to_be_visible()
+    page.locator(".chart").first.evaluate(
+        "chart => Plotly.Fx.hover(chart, [{curveNumber: chart.data.findIndex(t => t.name == 'failed'), pointNumber: 0}])"
+    )
+    expect(page.locator(".hoverlayer").first).to_contain_text("</script><img")
+    assert (page.locator("img").count(), "secret" in page.content().partition("<script>")[0]) == (0, False)
+    assert "<img" not in api.load(tmp_path)._repr_html_()
+    with (tmp_path / "trials.csv").open() as table:
+        assert list(csv.DictReader(table))[1]["reason"] == f"'{MARKUP}"
+
+
+def test_a_thousand_trials(show, result):
+    trials = result["trials"]
+    result["trials"] += [trials[number % 10] | {"number": number} for number in range(len(trials), 1000)]
+    page = show(result)
+    page.get_by_role("button", name="trial", exact=True).click()
+    assert column(page, 1) == [str(number) for number in reversed(range(1000))]
+
+
+def test_when_nothing_fits_it_shows_what_fills_the_memory(show, result):
+    refused = [trial for trial in result["trials"] if not trial["launched"]]
+    closest = {key: refused[0][key] for key in ("number", "knobs")} | {"where": "device"}
+    closest |= {"needed_bytes": 140 << 20, "missed_by_bytes": 10 << 20}
+    changes = {"status": "nothing_fits", "best": None, "trials": refused, "advice": ["4 devices should fit."]}
+    page = show(result | changes | {"closest": closest})
+    for text in ("misses by 10.00 MiB", "4 devices should fit.", "What the peak is made of"):
+        expect(page.get_by_text(text)).to_be_visible()
+
+
+def test_a_sweeps_page_leads_to_its_jobs(show, tmp_path):
+    jobs = [
+        JobSummary(name="a b", status="ok", trials=3, tokens_per_s=10.0),
+        JobSummary(name="c", status="failed", reason=MARKUP),
+    ]
+    SweepFolder(tmp_path).save(SweepSummary(name=MARKUP, status="failed", started_at=0, deadline=1, jobs=jobs))
+    page = show()
+    expect(page.locator("h1")).to_have_text(f"Sweep {MARKUP}: 1 of 2 jobs have an answer")
+    assert page.get_by_role("link").get_attribute("href") == "./a%20b/report.html"
+
+
+def test_the_command(tmp_path):
+    shutil.copytree(RECORDED, tmp_path / "run")
+    assert autotune("report", "run", cwd=tmp_path).stdout == f"{tmp_path / 'run/report.html'}\n"
+    assert autotune("report", ".", cwd=tmp_path).status == 2
+
+
+def test_the_study_serves_optunas_plots_and_storage(tmp_path, result):
+    loaded = api.load(RECORDED)
+    assert loaded.study.best_value == max(trial["tokens_per_s"] or 0 for trial in result["trials"])
+    assert optuna.visualization.plot_optimization_history(loaded.study).data
+    loaded.save_study(storage := f"sqlite:///{tmp_path / 'study.db'}")
+    assert len(optuna.load_study(study_name="recorded", storage=storage).trials) == len(result["trials"])
