@@ -42,7 +42,7 @@ class ScriptRun:
         self._scratch = Path(os.environ.get("AUTOTUNE_SCRATCH") or tempfile.mkdtemp(), "output")
         self._scratch.mkdir(exist_ok=True)
         self._frameworks = frameworks = Frameworks(trial, self._scratch)
-        self._has_engine = False
+        self._device, self._has_engine = device, False
         self._watcher = (
             Measurer(trial, script.survey, frameworks, device, observer, self._finish)
             if script.survey
@@ -113,11 +113,14 @@ class ScriptRun:
         return guarded
 
     def _finish(self, error: Exception | None = None) -> NoReturn:
-        watcher = self._watcher
-        if isinstance(watcher, Measurer):
-            self._end(watcher.report() if not error else {}, error)
-        survey = watcher.survey()
-        self._end({"live": {"survey": survey.model_dump(mode="json")} if survey else {}}, error)
+        found: Config = {}
+        try:
+            if self._trial.device == "cpu":
+                self._device.end_warm_up()  # the meter would refuse even the smallest tensor that a report needs
+            found = self._watcher.report()
+        except Exception as problem:  # it must not reach the script, which might go on
+            error = error or problem
+        self._end(found, error)
 
 
 def _execute(launch: Launch, scratch: Path) -> None:

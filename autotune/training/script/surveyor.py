@@ -89,12 +89,13 @@ class Surveyor:
 
         engine.forward, engine.step = noted_forward, noted_step
 
-    def survey(self) -> Survey | None:
-        """As far as the script got. None if it never reached DeepSpeed."""
+    def report(self) -> Config:
+        """Fields of a `RankReport`, as far as the script got."""
+        return {} if self._model is None else {"live": {"survey": self._survey().model_dump(mode="json")}}
+
+    def _survey(self) -> Survey:
         from autotune.training.probe import facts_of
 
-        if self._model is None:
-            return None
         frameworks, config, facts = self._frameworks, copy.deepcopy(self._config), facts_of(self._model)
         sets_accumulation = self._sets_accumulation()
         knobs, pinned = self._knobs or self._model_knobs(), {}
