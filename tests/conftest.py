@@ -2,11 +2,13 @@ import contextlib
 import os
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 from support import TINY_JOB
 
+from autotune.api import desk
 from autotune.api.local import local_workers, probe
 from autotune.api.stored_runner import StoredRunner
 from autotune.launch.pool import Pool
@@ -78,6 +80,13 @@ def open_bench(workers, folder, gpus):
 def workers(cpu_ranks):
     with contextlib.closing(local_workers()) as started:
         yield started
+
+
+@pytest.fixture
+def warm(workers, monkeypatch, tmp_path):
+    """Lets `estimate` and `plan` use the workers that are already there, and keeps their files out of the checkout."""
+    monkeypatch.setattr(desk, "local_workers", lambda: SimpleNamespace(start=workers.start, close=lambda: None))
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="session")

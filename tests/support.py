@@ -53,6 +53,9 @@ TINY_FACTS = ModelFacts(
     can_checkpoint=True,
     can_offload_activations=True,
     expert_blocks=[],
+    attention_heads=4,
+    key_value_heads=4,
+    query_key_sizes=[4096],
 )
 CPU = Hardware(
     device="cpu",

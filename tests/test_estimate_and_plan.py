@@ -38,7 +38,7 @@ def test_estimate_without_a_limit(tmp_path):
     assert (answer["setup"]["global_batch"], answer["knobs"]["checkpointing"]) == (3, False)
 
 
-def test_a_fit_allows_for_what_is_outside_the_tensors():
+def test_a_fit_allows_for_what_is_outside_the_tensors(warm):
     answer = api.estimate(
         model=WIDE, gpu=CARD, gpus=2, seq_len=1024, base={"bf16": {"enabled": True}}, set={"zero_stage": 2}
     )
@@ -48,7 +48,7 @@ def test_a_fit_allows_for_what_is_outside_the_tensors():
     assert answer.tight == (0.9 < (answer.peak_bytes + answer.allowance_bytes) / (12 * GIB) <= 1.05)
 
 
-def test_plan_ranks_what_should_fit(tmp_path):
+def test_plan_ranks_what_should_fit(warm, tmp_path):
     plan = api.plan(model=WIDE, gpu=CARD, gpus=4, seq_len=2048, global_batch=32, space=SPACE, out=tmp_path)
     speeds = [entry.predicted_tokens_per_s for entry in plan.shortlist]
     assert len(speeds) == 5
@@ -79,7 +79,7 @@ def test_only_prefetched_parameters_are_gathered_during_computation():
     assert prefetching < no_bucket == none_live < no_overlap
 
 
-def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(tmp_path):
+def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(warm, tmp_path):
     job = {"model": WIDE, "gpu": CARD | {"memory": "7GiB"}, "seq_len": 512, "global_batch": 16, "space": SPACE}
     fewest = api.plan(**job, find="gpus", trials=1)
     assert fewest.gpus > 1
@@ -92,7 +92,7 @@ def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(tmp_path)
     assert "The baseline does not fit" in fewer.stdout
 
 
-def test_plan_finds_the_longest_sequence():
+def test_plan_finds_the_longest_sequence(warm):
     plan = api.plan(model=WIDE, gpu=CARD, gpus=4, global_batch=4, space=SPACE, find="seq_len", trials=1)
     best = plan.shortlist[0]
     assert 0.85 * 12 * GIB < best.peak_bytes + best.allowance_bytes <= 12 * GIB
@@ -145,5 +145,5 @@ def test_ctrl_c_ends_a_plan(tmp_path):
     command = Command("plan", "job.yaml", cwd=tmp_path)
     wait_until(lambda: len(command.processes()) >= 4)  # with two dry runs under way
     command.process.send_signal(signal.SIGINT)
-    assert (command.finish().status, command.processes()) == (130, [])
+    assert (command.finish().status, command.processes()) == (130, []), command.stderr
     assert "Traceback" not in command.stderr

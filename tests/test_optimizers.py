@@ -49,12 +49,6 @@ def space_on(bench, **options):
     return desk.Desk(inputs, probe(bench.workers, inputs, lambda: None), bench.hardware, None).space()
 
 
-@pytest.fixture
-def warm(workers, monkeypatch):
-    """Lets `estimate` and `plan` use the workers that are already there."""
-    monkeypatch.setattr(desk, "local_workers", lambda: SimpleNamespace(start=workers.start, close=lambda: None))
-
-
 @pytest.mark.parametrize(
     ("optimizer", "knobs", "options"),
     [
