@@ -1,7 +1,6 @@
 """Real trials and dry runs of chosen candidates, outside any search."""
 
 import contextlib
-import itertools
 import tempfile
 from pathlib import Path
 
@@ -19,16 +18,24 @@ class Harness:
         self.gpus = pool.connect(gpus, 1, lambda: None)
         self.hardware = pool.reserve(1, lambda: None)
         self.estimator = Estimator(workers)
-        self._workers, self._runner = workers, StoredRunner(pool, RunFolder(Path(folder)), None)
-        self._numbers = itertools.count()
+        self.pool, self.workers, self.folder = pool, workers, RunFolder(Path(folder))
+        self.next_number = 0
 
     def space(self, **job):
         inputs = Inputs.read(read_job(None, job | {"gpus": self.gpus}))
-        return inputs.space(inputs.setup(probe(self._workers, inputs, lambda: None), self.hardware, self.gpus))
+        return inputs.space(inputs.setup(probe(self.workers, inputs, lambda: None), self.hardware, self.gpus))
+
+    def start(self, trial, patience=None):
+        self._runner = StoredRunner(self.pool, self.folder, patience)
+        self._runner.start(self.next_number, trial)
+        self.next_number += 1
+
+    def finish(self):
+        return self._runner.wait(900)
 
     def run(self, trial):
-        self._runner.start(next(self._numbers), trial)
-        return self._runner.wait(3600)
+        self.start(trial)
+        return self.finish()
 
 
 @contextlib.contextmanager

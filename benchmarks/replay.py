@@ -16,7 +16,7 @@ from table import FOLDER, SHORT_ACCUMULATION, Replay, Table
 
 from autotune.search.confirm import Confirmation
 from autotune.search.study import observation_of
-from autotune.spec.trial import Schedule, Trial
+from autotune.spec.trial import Trial, TrialLength
 
 NEAR = 0.95
 MOST_TPE_ASKS = 600
@@ -34,7 +34,7 @@ class Racing(Replay):
 
 
 def run_whole(replay, knobs):
-    replay.start(0, Trial.of(replay.table.setup, knobs, Schedule(most_accumulation=SHORT_ACCUMULATION)))
+    replay.start(0, Trial.of(replay.table.setup, knobs, TrialLength(most_accumulation=SHORT_ACCUMULATION)))
     return replay.wait(0)
 
 

@@ -11,7 +11,7 @@ import yaml
 from autotune.search.advisor import Advisor
 from autotune.search.budget import Budget
 from autotune.search.confirm import Confirmation
-from autotune.search.loop import Search
+from autotune.search.loop import SHORT_ACCUMULATION, Search
 from autotune.search.trials import Trials
 from autotune.spec.estimate import Estimate
 from autotune.spec.record import Record
@@ -20,7 +20,6 @@ from autotune.spec.space import Space
 from autotune.spec.space_file import read_space
 
 FOLDER = Path(__file__).parents[1] / "trials/tables"
-SHORT_ACCUMULATION = 4  # as the tables were recorded
 
 
 class Table:
@@ -96,7 +95,7 @@ class Replay:
         return advisor, records, reason
 
     def _train(self, row, trial):
-        table, schedule, timed = self.table, trial.schedule, []
+        table, length, timed = self.table, trial.length, []
         recorded_share = min(1, SHORT_ACCUMULATION / trial.accumulation)
         share = trial.accumulation_run / trial.accumulation
         runs = row["runs"]
@@ -105,12 +104,12 @@ class Replay:
             run["training_seconds"] - sum(run["update_seconds"]) * recorded_share for run in runs
         )
         level = row["seconds"] * self._generator.lognormvariate(0, table.between_runs)
-        while not (schedule.is_enough(timed, sum(timed) * share) or schedule.is_too_slow(timed)):
+        while not (length.is_enough(timed, sum(timed) * share) or length.is_too_slow(timed)):
             timed.append(level * self._generator.lognormvariate(0, table.within_runs))
         speeds = [trial.tokens_per_update / seconds for seconds in timed]
         training = max(0, warm_up) * share / recorded_share + sum(timed) * share
         return {
-            "status": "slow" if schedule.is_too_slow(timed) else "ok",
+            "status": "slow" if length.is_too_slow(timed) else "ok",
             "tokens_per_s": statistics.median(speeds),
             "tokens_per_s_spread": statistics.stdev(speeds) if len(speeds) > 1 else None,
             "update_seconds": timed,

@@ -2,26 +2,34 @@ import contextlib
 import os
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
+from harness import Harness
 from hypothesis import settings
 from support import TINY_JOB
 
-from autotune.api import desk
-from autotune.api.local import local_workers, probe
-from autotune.api.stored_runner import StoredRunner
+from autotune.api import desk, run
+from autotune.api.local import local_workers
 from autotune.launch.pool import Pool
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
-from autotune.spec.trial import Schedule, Trial
-from autotune.store.run_folder import RunFolder
+from autotune.spec.trial import Trial, TrialLength
+
+# These go first, so that two workers end together.
+SLOW_FILES = ("cluster", "knobs_arrive", "notebooks", "run", "scripts", "service", "stopping", "sweeps")
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Gloo's threads wake and preempt each other, which makes ranks several times slower beside other work."""
+    if worker := getattr(config, "workerinput", None):
+        cores, position = sorted(os.sched_getaffinity(0)), int(worker["workerid"].removeprefix("gw"))
+        os.sched_setaffinity(0, cores[position :: worker["workercount"]] or cores)
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
     has_gpu = shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
     for item in items:
         if item.get_closest_marker("gpu") and not has_gpu:
@@ -37,43 +45,37 @@ def cpu_ranks():
         yield visible
 
 
-class Bench:
+class Bench(Harness):
     """Real ranks on a real Ray, kept warm for all the tests that run single trials."""
 
-    SHORT = Schedule(most_timed=3)
-
-    def __init__(self, pool, workers, folder, gpus):
-        self.gpus = pool.connect(gpus, 1, lambda: None)
-        self.hardware = pool.reserve(1, lambda: None)
-        self.pool, self.workers, self.folder = pool, workers, RunFolder(folder)
-        self.next_number = 0
+    SHORT = TrialLength(most_timed=3)
 
     def space(self, knobs=None, **options):
-        job = TINY_JOB | {"gpus": self.gpus, "global_batch": 2 * self.gpus, "baseline": knobs or {}} | options
-        inputs = Inputs.read(read_job(None, job))
-        return inputs.space(inputs.setup(probe(self.workers, inputs, lambda: None), self.hardware, self.gpus))
+        return super().space(**TINY_JOB | {"global_batch": 2 * self.gpus, "baseline": knobs or {}} | options)
 
-    def trial(self, knobs=None, schedule=None, **options):
+    def trial(self, knobs=None, length=None, **options):
         space = self.space(knobs, **options)
-        return Trial.of(space.setup, space.baseline).model_copy(update={"schedule": schedule or self.SHORT})
-
-    def start(self, trial, patience=None):
-        self._runner = StoredRunner(self.pool, self.folder, patience)
-        self._runner.start(self.next_number, trial)
-        self.next_number += 1
-
-    def finish(self):
-        return self._runner.wait(900)
+        return Trial.of(space.setup, space.baseline).model_copy(update={"length": length or self.SHORT})
 
     def run(self, knobs=None, **options):
-        self.start(self.trial(knobs, **options))
-        return self.finish()
+        return super().run(self.trial(knobs, **options))
 
 
 @contextlib.contextmanager
 def open_bench(workers, folder, gpus):
     with contextlib.closing(Pool(None, folder / "ray.log")) as pool:
         yield Bench(pool, workers, folder, gpus)
+
+
+class Lent:
+    """A pool or workers that are already started, for a run that would start its own."""
+
+    def __init__(self, lent, **answers):
+        self._lent = lent
+        vars(self).update({name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()})
+
+    def __getattr__(self, name):
+        return getattr(self._lent, name)
 
 
 @pytest.fixture(scope="session")
@@ -85,7 +87,7 @@ def workers(cpu_ranks):
 @pytest.fixture
 def warm(workers, monkeypatch, tmp_path):
     """Lets `estimate` and `plan` use the workers that are already there, and keeps their files out of the checkout."""
-    monkeypatch.setattr(desk, "local_workers", lambda: SimpleNamespace(start=workers.start, close=lambda: None))
+    monkeypatch.setattr(desk, "local_workers", lambda: Lent(workers, close=None))
     monkeypatch.chdir(tmp_path)
 
 
@@ -93,6 +95,14 @@ def warm(workers, monkeypatch, tmp_path):
 def bench(workers, tmp_path_factory):
     with open_bench(workers, tmp_path_factory.mktemp("bench"), 2) as opened:
         yield opened
+
+
+@pytest.fixture
+def warm_ranks(bench, warm, monkeypatch):
+    """Lets `tune` use the bench's two ranks."""
+    pool = Lent(bench.pool, connect=bench.gpus, reserve=bench.hardware, close=None)
+    monkeypatch.setattr(run, "Pool", lambda address, log: pool)
+    monkeypatch.setattr(run, "local_workers", lambda log: Lent(bench.workers, close=None))
 
 
 @pytest.fixture(scope="module")

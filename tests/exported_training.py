@@ -16,19 +16,23 @@ RATE, UPDATES = 3e-3, 4  # a warm-up holds the rate at 0 for the first two
 TOKENS = torch.arange(16)
 
 
+def become_the_only_rank():
+    ops.skip_shared_memory_op()
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = str(free.getsockname()[1])
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
+
+
 def train(framework, folder, model_config, *options):
     os.chdir(folder)
     sys.path.insert(0, folder)
-    ops.skip_shared_memory_op()
+    become_the_only_rank()
     config = transformers.AutoConfig.for_model(**model_config)
     saved = transformers.AutoModelForCausalLM.from_config(config)
     saved.lm_head.weight.data *= 30  # so that its loss is far from that of fresh weights
     saved.save_pretrained("model")
     first_loss = saved(TOKENS[None], labels=TOKENS[None]).loss.item()
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = str(free.getsockname()[1])
-    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
     import tuned
 
     rows = [{"input_ids": TOKENS, "labels": TOKENS}] * (UPDATES * tuned.MICRO_BATCH * tuned.ACCUMULATION)
@@ -148,3 +152,15 @@ def default_lora_targets(model_types):
     from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as targets
 
     return {name: targets[name] for name in model_types}
+
+
+def run_example(text, project, export, model_config):
+    """One of the manual's, with a small model saved under the name that it loads. Gives its engine's stage."""
+    os.chdir(project)
+    sys.path.insert(0, export)
+    become_the_only_rank()
+    config = transformers.AutoConfig.for_model(**model_config)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained("Qwen/Qwen2-0.5B")
+    names = {"data": [{"input_ids": TOKENS, "labels": TOKENS}] * 4}
+    exec(text, names)
+    return (names.get("engine") or names["trainer"].deepspeed).zero_optimization_stage()

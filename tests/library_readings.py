@@ -75,3 +75,9 @@ def built_by_accelerate(path):
     plugin = DeepSpeedPlugin()
     plugin.set_mixed_precision(os.environ["ACCELERATE_MIXED_PRECISION"])
     return {key: value for key, value in plugin.deepspeed_config.items() if key != "steps_per_print"}
+
+
+def model_setting(model, key):
+    from autotune.training.workload import model_class_and_config
+
+    return str(list(getattr(model_class_and_config(model)[1], key)))

@@ -12,9 +12,13 @@ from pathlib import Path
 import psutil
 import yaml
 
+from autotune import load
+from autotune.spec.ds_config import build_config
 from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
+from autotune.spec.outcome import Best, Outcome
+from autotune.store.run_folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
 RECORDED = ROOT / "trials/recorded"  # in format 1, which every release must open
@@ -71,11 +75,40 @@ CPU = Hardware(
 GPU = CPU.model_copy(
     update={"device": "cuda", "name": "Test GPU", "precisions": ["bf16", "fp16", "fp32"], "has_flash_attention": True}
 )
+KNOBS_OF_A_WINNER = {
+    "zero_stage": 3,
+    "micro_batch": 2,
+    "checkpointing": 2,
+    "attention": "eager",
+    "optimizer": "adamw_torch_fused",
+}
 
 
 def make_space(hardware=CPU, facts=TINY_FACTS, **options):
     inputs = Inputs.read(read_job(None, TINY_JOB | options))
     return inputs.space(inputs.setup(facts, hardware, inputs.job.gpus))
+
+
+def finished_run(folder, knobs=None, hardware=CPU, changes=None, environment=None, **options):
+    """A run folder with this winner, and no trials."""
+    options = {"gpus": 1, "precision": "bf16", "base": {}, "baseline": KNOBS_OF_A_WINNER | (knobs or {})} | options
+    space = make_space(hardware, **options)
+    setup = space.setup.model_copy(update=changes)
+    winner = {name: value for name, value in space.baseline.items() if name not in setup.absent_knobs}
+    best = Best(
+        number=0,
+        knobs=winner,
+        status="ok",
+        tokens_per_s=1,
+        ds_config=build_config(setup, winner),
+        outside_config=[],
+        confirmed=True,
+        same_model="not checked",
+        environment=environment or {"OMP_NUM_THREADS": "1"},
+    )
+    folder.mkdir(exist_ok=True)
+    RunFolder(folder).save_outcome(Outcome(status="ok", reason="done", best=best, setup=setup))
+    return load(folder)
 
 
 def write_job(folder, **options):

@@ -10,10 +10,10 @@ from autotune.launch.estimator import Estimator
 from autotune.search.advice import what_dominates
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
-from autotune.spec.trial import Schedule, Trial
+from autotune.spec.trial import Trial, TrialLength
 
 TRIALS = Path(__file__).parents[1] / "trials"
-BRIEF = Schedule(least_timed=1, most_timed=1)
+BRIEF = TrialLength(least_timed=1, most_timed=1)
 
 
 def shrunk(name, model, **changes):

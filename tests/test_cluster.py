@@ -44,7 +44,7 @@ def cluster():
 
 def run_on(cluster, folder, **options):
     address, environment, _ = cluster
-    job = write_job(folder, space="quick", ray_address=address, out="run", **options)
+    job = write_job(folder, **{"space": "quick", "ray_address": address, "out": "run"} | options)
     return Command("run", job, "--json", cwd=folder, environment=environment)
 
 
@@ -62,13 +62,13 @@ def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
 
 
 def test_one_trial_spans_two_nodes_and_outlives_the_loss_of_one(cluster, tmp_path):
-    running = run_on(cluster, tmp_path, gpus=4, trials=1)
-    wait_until(lambda: list(tmp_path.glob("run/trials/0003/rank0.log")))
+    running = run_on(cluster, tmp_path, gpus=4, trials=1, space={"knobs": {}}, base={})
+    wait_until(lambda: list(tmp_path.glob("run/trials/0001/rank0.log")))
     print(file=cluster[2], flush=True)
     done = running.finish()
     assert (done.status, "Going on." in done.stderr) == (0, True), done.stderr
     assert [trial["status"] for trial in done.json["trials"]] == ["ok"]
-    assert [run["status"] for run in done.json["confirmation"]] == ["ok", "ok", "interrupted", "ok"]
+    assert [run["status"] for run in done.json["confirmation"]] == ["interrupted", "ok"]
     assert len({device.split("/")[1] for device in done.json["best"]["devices"]}) == 2
     assert len(list(tmp_path.glob("run/trials/0000/rank*.log"))) == 4
 

@@ -7,7 +7,7 @@ import autotune
 from autotune.search import same_model
 from autotune.search.confirm import Confirmation, check_trial
 from autotune.spec.record import Record
-from autotune.spec.trial import Schedule
+from autotune.spec.trial import TrialLength
 
 HEALTHY = [6.0, 5.5, 5.0]
 
@@ -44,14 +44,22 @@ def test_the_users_config_stays_unless_it_is_clearly_beaten():
     assert (winner, len(order)) == (0, 10)  # two more rounds were given to the doubt
 
 
+def test_a_gain_that_the_first_round_contradicts_is_none():
+    space = make_space(global_batch=8, space={"knobs": {"micro_batch": [1, 2]}})
+    seen = zip([*space.candidates()] * 2, (100, 120, 100, 80), ("search", "search", "confirm", "confirm"), strict=True)
+    records = [Record(number=i, knobs=k, status="ok", tokens_per_s=s, purpose=p) for i, (k, s, p) in enumerate(seen)]
+    assert Confirmation(space, records).winner().found.knobs == space.baseline
+
+
 def test_among_ties_the_one_with_more_headroom_wins():
     assert confirm([100, 200, 199], [[100], [196, 200, 204], [194, 198, 202]], peaks=(10, 90, 50))[1] == 2
 
 
 def test_a_finalist_that_runs_out_at_the_real_accumulation_gives_way():
-    confirmation, winner, _ = confirm([100, 300, 150], [[100], [300], [150]], confirm1={"status": "oom"})
+    ran_out = {"status": "oom", "peak_bytes": 900}
+    confirmation, winner, _ = confirm([100, 300, 150], [[100], [300], [150]], confirm1=ran_out)
     assert winner == 2
-    assert [entrant.out.status for entrant in confirmation.entrants.values() if entrant.out] == ["oom"]
+    assert [(e.out.status, e.out.peak_bytes) for e in confirmation.entrants.values() if e.out] == [("oom", 900)]
 
 
 def test_a_loss_that_falls_differently_cannot_win():
@@ -81,7 +89,7 @@ def test_healthy_configs_raise_no_alarm(bench, precision):
         assert same_model.disagreement(check(**knobs), reference, precision) is None
 
 
-def test_a_config_that_really_stops_learning_is_wrong(tmp_path):
+def test_a_config_that_really_stops_learning_is_wrong(warm_ranks, tmp_path):
     # Stage 0 divides the gradients by this before it sends them in fp16, which leaves zeros. Stage 1 ignores it.
     base = {"gradient_predivide_factor": 1e8, "communication_data_type": "fp16"}
     base["optimizer"] = {"type": "AdamW", "params": {"lr": 1e-3, "weight_decay": 0.1}}  # so its weights still change
@@ -99,13 +107,13 @@ def test_every_trial_checks_that_it_trains(bench, rate, reason):
 
 
 def test_a_slow_trial_is_stopped_after_one_update(bench):
-    record = bench.run({"zero_stage": 1}, schedule=Schedule(best_seconds=1e-6, margin=0.1))
+    record = bench.run({"zero_stage": 1}, length=TrialLength(best_seconds=1e-6, margin=0.1))
     assert (record.status, len(record.update_seconds)) == ("slow", 1)
 
 
 def test_a_large_batch_is_extrapolated_from_a_few_micro_steps(bench):
     record = bench.run(
-        {"zero_stage": 1}, global_batch=2000, schedule=Schedule(most_accumulation=4, least_timed=1, most_timed=1)
+        {"zero_stage": 1}, global_batch=2000, length=TrialLength(most_accumulation=4, least_timed=1, most_timed=1)
     )
     steps = record.step_seconds
     assert (record.extrapolated, record.live["accumulation"]) == (True, 4)
@@ -116,6 +124,6 @@ def test_a_large_batch_is_extrapolated_from_a_few_micro_steps(bench):
 
 
 def test_gathering_for_saving_counts_towards_the_peak(bench):
-    record = bench.run({"param_persistence_threshold": 0}, schedule=Schedule(gathers_weights=True, most_timed=1))
+    record = bench.run({"param_persistence_threshold": 0}, length=TrialLength(gathers_weights=True, most_timed=1))
     assert record.status == "ok", record.reason
     assert 0 < record.phase_peak_bytes["save"] <= record.peak_bytes

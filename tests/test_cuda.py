@@ -1,20 +1,24 @@
 """The CUDA path: its arithmetic against a stand-in for the hardware, and the real thing where there is a GPU."""
 
 import inspect
+from types import SimpleNamespace
 
 import pytest
 import torch
+from support import GPU, make_space
 
+from autotune.api.prepare import ops_to_build_first
 from autotune.spec.units import GIB
 from autotune.training import cuda
 
+POOLS = ("allocated_bytes", "reserved_bytes")
 WIDE = {"seq_len": 1024, "precision": None}
 
 
 @pytest.fixture
 def card(monkeypatch):
     """An 80 GiB card, of which another process holds 10, our context 1 and our allocator 2."""
-    state = {"free": 67 * GIB}
+    state = {"free": 67 * GIB, "accelerator": SimpleNamespace()}
     monkeypatch.setattr(cuda, "_free_before_use", lambda index: 70 * GIB)
     monkeypatch.setattr(cuda.CudaDevice, "highest", lambda self, values: values)
 
@@ -26,6 +30,12 @@ def card(monkeypatch):
     replace("mem_get_info", lambda index: (state["free"], 80 * GIB))
     replace("memory_reserved", lambda index: 2 * GIB)
     replace("set_per_process_memory_fraction", lambda fraction, index: state.update(fraction=fraction))
+    replace("memory_allocated", lambda index: GIB)
+    replace("reset_peak_memory_stats", lambda index: state.update(peak=0))
+    replace("memory_stats_as_nested_dict", lambda index: {pool: {"all": {"peak": state["peak"]}} for pool in POOLS})
+    # `start` replaces these for the rest of a rank's life.
+    monkeypatch.setattr(torch.cuda.memory, "reset_peak_memory_stats", None)
+    monkeypatch.setattr(cuda, "get_accelerator", lambda: state["accelerator"])
     return state
 
 
@@ -36,6 +46,20 @@ def test_the_cap_is_the_limit_less_our_memory_outside_the_allocator(card):
     card["free"] -= GIB  # kernels are loaded
     device.end_warm_up()
     assert card["fraction"] == 38 / 80
+
+
+def test_deepspeed_sees_the_cap_and_cannot_reset_the_peak(card):
+    device = cuda.CudaDevice(40 * GIB, 0)
+    device.start()
+    assert card["accelerator"].available_memory() == 38 * GIB
+    card["peak"] = 7
+    torch.cuda.reset_peak_memory_stats(None)  # as its `see_memory_usage` does
+    assert [device.take_peak(), device.take_peak()] == [7, 0]
+
+
+def test_the_adam_of_offload_is_built_before_the_space_is_fixed():
+    assert ops_to_build_first(make_space(GPU)) == ["FusedAdamBuilder", "CPUAdamBuilder"]
+    assert ops_to_build_first(make_space(GPU, set={"offload_optimizer": "none"})) == ["FusedAdamBuilder"]
 
 
 def test_a_busy_card_is_noticed_before_the_trial(card):

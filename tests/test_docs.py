@@ -1,13 +1,17 @@
+import json
 import re
 import runpy
-from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
+from support import ROOT
 
 import autotune
 from autotune.spec.job import Job, read_job
+from autotune.spec.job_schema import job_schema
 
-ROOT = Path(__file__).parents[1]
+SCHEMA = json.loads((ROOT / "docs/job.schema.json").read_text())
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
 
@@ -30,6 +34,14 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("trials/*.yaml")), ids=lambda path: path.name)
 def test_the_shipped_jobs_are_valid(path):
     assert read_job(path, {}).model
+    jsonschema.validate(yaml.safe_load(path.read_text()), SCHEMA)
+
+
+def test_the_schema_is_current_and_strict():
+    assert SCHEMA.items() >= job_schema().items(), "run scripts/job_schema.py"
+    assert SCHEMA["properties"].keys() == Job.model_fields.keys() - {"batches", "loss"}
+    validator = jsonschema.Draft202012Validator(SCHEMA)
+    assert not any(map(validator.is_valid, ({"seq_lne": 8}, {"memory": 40}, {"set": {"stage": 2}}, {"gpus": 0})))
 
 
 def test_the_tests_that_the_manual_names_exist():

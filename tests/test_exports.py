@@ -7,14 +7,13 @@ import subprocess
 import pytest
 import yaml
 from in_worker import in_worker
-from support import CPU, GPU, TINY, autotune, make_space
+from support import CPU, GPU, TINY, autotune, finished_run, make_space
 
 from autotune import BadInput, load
 from autotune.report.export.frameworks import FRAMEWORKS
 from autotune.report.export.recipes import DEFAULT_LORA_TARGETS
-from autotune.spec.ds_config import build_config
 from autotune.spec.errors import RunFailed
-from autotune.spec.outcome import Best, Outcome
+from autotune.spec.outcome import Outcome
 from autotune.store.run_folder import RunFolder
 
 RATE = 3e-3
@@ -34,7 +33,6 @@ STATED = {
     },
     "gradient_clipping": 0.5,
 }
-KNOBS = {"zero_stage": 3, "micro_batch": 2, "checkpointing": 2, "attention": "eager", "optimizer": "adamw_torch_fused"}
 LIVE = {
     "stage": 3,
     "batch": [2, 2],
@@ -53,27 +51,6 @@ LIVE = {
 OFFLOADED = {"offload_optimizer": "cpu"}
 LORA = {"lora_rank": 4}
 ADAPTED = {"adapted": ["q_proj", "v_proj"]}
-
-
-def finished_run(folder, knobs=None, hardware=CPU, changes=None, environment=None, **options):
-    options = {"gpus": 1, "precision": "bf16", "base": {}, "baseline": KNOBS | (knobs or {})} | options
-    space = make_space(hardware, **options)
-    setup = space.setup.model_copy(update=changes)
-    winner = {name: value for name, value in space.baseline.items() if name not in setup.absent_knobs}
-    best = Best(
-        number=0,
-        knobs=winner,
-        status="ok",
-        tokens_per_s=1,
-        ds_config=build_config(setup, winner),
-        outside_config=[],
-        confirmed=True,
-        same_model="not checked",
-        environment=environment or {"OMP_NUM_THREADS": "1"},
-    )
-    folder.mkdir(exist_ok=True)
-    RunFolder(folder).save_outcome(Outcome(status="ok", reason="done", best=best, setup=setup))
-    return load(folder)
 
 
 def content(exported, name):

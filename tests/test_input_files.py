@@ -65,12 +65,12 @@ TEXT_BOMB = f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 10_000}]"
 
 def test_merge_keys_may_be_overridden(tmp_path):
     (tmp_path / "file").write_text("a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2}\nc: {<<: *b}")
-    assert read_yaml(tmp_path / "file")["c"] == {"x": 1, "y": 2}
+    assert read_yaml(tmp_path / "file").content["c"] == {"x": 1, "y": 2}
 
 
 def test_a_tab_among_spaces_has_the_only_width_that_makes_sense(tmp_path):
     (tmp_path / "file").write_text("set:\n  zero_stage: 3\n\tcompile: true\n")
-    assert read_yaml(tmp_path / "file") == {"set": {"zero_stage": 3, "compile": True}}
+    assert read_yaml(tmp_path / "file").content == {"set": {"zero_stage": 3, "compile": True}}
 
 
 def test_a_space_reads_the_same_however_it_is_spelt_and_errors_have_a_line(tmp_path):

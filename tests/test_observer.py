@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from autotune.spec.trial import Schedule
+from autotune.spec.trial import TrialLength
 from autotune.training.device import Device
 from autotune.training.meter import Meter
 from autotune.training.observer import Observer
@@ -41,7 +41,7 @@ class Fp16Engine:
 
 
 def observe(engine):
-    observer = Observer(LoneDevice(), Schedule(most_timed=3), lambda phase: None)
+    observer = Observer(LoneDevice(), TrialLength(most_timed=3), lambda phase: None)
     observer.attach(engine)
     while not observer.done:
         engine.backward(engine.forward())

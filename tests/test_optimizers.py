@@ -22,15 +22,16 @@ from autotune.search.loop import Search
 from autotune.search.scout import lean
 from autotune.search.study import random_candidate
 from autotune.search.trials import Trials
-from autotune.spec.ds_config import build_config, ops_needed
+from autotune.spec.ds_config import build_config
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
+from autotune.spec.optimizer_block import ops_needed
 from autotune.spec.optimizers import ALGORITHMS, algorithm_of
 from autotune.spec.outside_config import outside_config
 from autotune.spec.record import Record
 from autotune.spec.rules import why_not_together
-from autotune.spec.trial import Schedule, Trial
+from autotune.spec.trial import Trial, TrialLength
 from autotune.store.run_folder import RunFolder
 
 QWEN_JOB = Path(__file__).parents[1] / "trials/qwen2-adam-mini.yaml"
@@ -38,10 +39,10 @@ SHALLOW = TINY | {"num_hidden_layers": 1}
 # Qwen2-0.5B's heads, which two ranks divide. And half of them, which is to two ranks what the whole is to four.
 QWEN = SHALLOW | {"model_type": "qwen2", "hidden_size": 56, "num_attention_heads": 14, "num_key_value_heads": 2}
 HALF_QWEN = QWEN | {"num_attention_heads": 7, "num_key_value_heads": 1}
-QWEN_FACTS = TINY_FACTS.model_copy(update={"attention_heads": 14, "key_value_heads": 2})
+QWEN_FACTS = TINY_FACTS.model_copy(update={"attention_heads": 14, "key_value_heads": 2, "query_key_sizes": None})
 BASE = {"optimizer": {"type": "AdamW", "params": {"lr": 3e-4, "betas": [0.8, 0.9], "weight_decay": 0.1}}}
 ALL = list(ALGORITHMS)
-BRIEF = Schedule(least_timed=1, most_timed=1)
+BRIEF = TrialLength(least_timed=1, most_timed=1)
 
 
 def space_on(bench, **options):

@@ -7,11 +7,11 @@ import shutil
 import optuna
 import pytest
 from playwright.sync_api import expect
-from support import RECORDED, autotune
+from support import RECORDED, TINY, autotune
 
 import autotune as api
 from autotune.api.report import write_report
-from autotune.spec.summary import JobSummary, SweepSummary
+from autotune.spec.sweep_summary import JobSummary, SweepSummary
 from autotune.store.sweep_folder import SweepFolder
 
 MARKUP = "=</script><img src=x onerror=\"throw 'ran'\"><!--"
@@ -57,6 +57,7 @@ def test_the_answer_is_on_the_first_screen_and_the_reasons_below(show, result):
 def test_predicted_figures_look_different(show, result):
     page = show(result)
     ruled_out = [trial for trial in result["trials"] if not trial["launched"]]
+    assert page.locator("td", has_text="*").count() == sum(trial["extrapolated"] for trial in result["trials"]) > 0
     assert page.locator("td.predicted", has_text="~").count() == len(ruled_out) > 0
     traces = page.locator(".chart").first.evaluate("chart => chart.data")
     assert [trace["name"] for trace in traces if "open" in trace["marker"].get("symbol", "")] == [
@@ -79,9 +80,8 @@ def test_users_text_stays_text(show, result, tmp_path):
     page = show(result)
     page.locator("summary").nth(1).click()
     expect(page.get_by_text(f"it said {MARKUP}")).to_be_visible()
-    page.locator(".chart").first.evaluate(
-        "chart => Plotly.Fx.hover(chart, [{curveNumber: chart.data.findIndex(t => t.name == 'failed'), pointNumber: 0}])"
-    )
+    failed = "{curveNumber: chart.data.findIndex(trace => trace.name == 'failed'), pointNumber: 0}"
+    page.locator(".chart").first.evaluate(f"chart => Plotly.Fx.hover(chart, [{failed}])")
     expect(page.locator(".hoverlayer").first).to_contain_text("</script><img")
     assert (page.locator("img").count(), "secret" in page.content().partition("<script>")[0]) == (0, False)
     assert "<img" not in api.load(tmp_path)._repr_html_()
@@ -107,6 +107,20 @@ def test_when_nothing_fits_it_shows_what_fills_the_memory(show, result):
         expect(page.get_by_text(text)).to_be_visible()
 
 
+def test_a_plans_page_shows_only_predictions(show, warm, tmp_path):
+    space = {"knobs": {"zero_stage": [1, 3]}}
+    plan = api.plan(model=TINY, gpu="A10", gpus=2, seq_len=128, space=space, out=tmp_path)
+    page = show()
+    assert json.loads(page.locator(".paste").inner_text()) == plan.shortlist[0].ds_config
+    assert (page.locator(".measured").count(), page.locator(".chart.js-plotly-plot").count()) == (0, 5)
+
+
+def test_without_a_dry_run_it_shows_the_measured_peaks(show, result):
+    result["timeline"] = result["best"]["estimate"] = None
+    bars = show(result).locator(".chart").nth(1).evaluate("chart => chart.data[0].y")
+    assert max(bars) == result["best"]["peak_bytes"] / (1 << 20)
+
+
 def test_a_sweeps_page_leads_to_its_jobs(show, tmp_path):
     jobs = [
         JobSummary(name="a b", status="ok", trials=3, tokens_per_s=10.0),
@@ -129,4 +143,5 @@ def test_the_study_serves_optunas_plots_and_storage(tmp_path, result):
     assert loaded.study.best_value == max(trial["tokens_per_s"] or 0 for trial in result["trials"])
     assert optuna.visualization.plot_optimization_history(loaded.study).data
     loaded.save_study(storage := f"sqlite:///{tmp_path / 'study.db'}")
+    assert loaded.save_study(storage).study_name == "recorded-2"
     assert len(optuna.load_study(study_name="recorded", storage=storage).trials) == len(result["trials"])

@@ -11,6 +11,8 @@ import pytest
 from support import TINY, TINY_JOB, Command, autotune, write_job
 
 import autotune as api
+from autotune.api.report import write_report
+from autotune.cli.main import app
 
 BASE = {
     "optimizer": {"type": "AdamW", "params": {"lr": 3e-4}},
@@ -103,6 +105,13 @@ def test_a_finished_run_repeats_its_answer_in_words(run):
     assert api.load(run.folder / "run").to_dict()["trials"] == run.json["trials"]
 
 
+def test_a_killed_run_is_read_from_its_records(run, tmp_path):
+    shutil.copytree(run.folder / "run", tmp_path / "run", ignore=shutil.ignore_patterns("result.json", "report.html"))
+    loaded = api.load(tmp_path / "run")
+    assert (loaded.status, loaded.ds_config) == ("interrupted", run.json["best"]["ds_config"])
+    assert "Best config so far" in write_report(tmp_path / "run").read_text()
+
+
 def test_another_job_is_refused_and_nothing_is_lost(run):
     before = (run.folder / "run/result.json").read_bytes()
     refused = autotune("run", "job.yaml", "--seq-len", 64, cwd=run.folder)
@@ -150,15 +159,16 @@ def test_a_script_without_a_main_guard_tunes_and_trains(tmp_path):
     assert done.stdout.splitlines()[-1:] == ["[True, False, True, False] eager True [0.01] True"], done.stderr
 
 
-def test_nothing_fits(tmp_path):
+def test_nothing_fits(warm_ranks, tmp_path, capsys):
+    job = {"memory": "100KB", "trials": 3, "model": TINY | {"num_hidden_layers": 1}, "space": "quick"}
     with pytest.raises(api.NothingFits) as raised:
-        api.tune(**TINY_JOB, memory="100KB", trials=3, out=tmp_path / "run", quiet=True)
+        api.tune(**TINY_JOB | job, out=tmp_path / "run", quiet=True)
     result = raised.value.result
     assert (result.status, result.ds_config, set(result.trials["status"])) == ("nothing_fits", None, {"oom"})
-    done = autotune("run", write_job(tmp_path, memory="100KB", trials=3, out="run"), cwd=tmp_path)
-    assert done.status == 3
+    assert app(["run", str(write_job(tmp_path, **job, out="run"))], standalone_mode=False) == 3
+    printed = capsys.readouterr().out
     for words in ("The closest", "misses by", "The largest part is", "A shorter sequence does not help"):
-        assert words in done.stdout
+        assert words in printed
     assert not (tmp_path / "run/ds_config.json").exists()
 
 

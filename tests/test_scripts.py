@@ -14,7 +14,7 @@ from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
 from autotune.spec.script_job import surveyed
 from autotune.spec.script_steps import script_steps
-from autotune.spec.trial import Schedule, Trial
+from autotune.spec.trial import Trial, TrialLength
 from autotune.spec.workload import Launch, Script, Survey
 
 EXAMPLES = Path(__file__).parents[1] / "trials/scripts"
@@ -58,7 +58,7 @@ def read_launch(workers, command, folder):
 
 
 def run(bench, space, **knobs):
-    bench.start(Trial.of(space.setup, space.nearest(knobs), Schedule(most_timed=3, gathers_weights=True)))
+    bench.start(Trial.of(space.setup, space.nearest(knobs), TrialLength(most_timed=3, gathers_weights=True)))
     record = bench.finish()
     assert record.status == "ok", record.reason
     return record
@@ -116,7 +116,8 @@ def test_a_plain_script_from_the_command_line(folder):
 OWN_LOOP = """
 import argparse, json, sys
 assert "transformers" not in sys.modules  # it may set HF_HOME first
-import deepspeed, torch
+import deepspeed, os, torch
+assert (torch.get_num_threads() > 1, os.environ["WANDB_MODE"]) == (True, "disabled")
 torch.distributed.init_process_group("gloo")
 arguments = argparse.Namespace(local_rank=-1)
 teacher = torch.nn.Linear(8, 8).eval()
@@ -143,7 +144,7 @@ def test_a_script_whose_config_runs_out_is_still_surveyed_whole(bench, tuned, fo
     monkeypatch.setattr(
         bench.pool, "start", lambda n, trial, *rest: start(n, trial.model_copy(update=small_card), *rest)
     )
-    space = tuned("python own_loop.py")
+    space = tuned("OMP_NUM_THREADS=3 WANDB_MODE=online python own_loop.py")
     assert "out of memory" in (folder.parent / "rank0.log").read_text() + (folder.parent / "rank1.log").read_text()
     assert (space.setup.seq_len, space.setup.global_batch, space.values["micro_batch"]) == (12, 3 * 8 * 2, [3])
     assert (space.baseline["zero_stage"], "optimizer" in space.baseline) == (2, False)
@@ -200,3 +201,23 @@ def test_what_the_script_overrides_or_fixes_cannot_be_set(folder, monkeypatch):
         read(set={"zero_stage": 3})
     with pytest.raises(BadInput, match="the script trains with 8, not 16"):
         read(global_batch=16)
+
+
+@pytest.mark.parametrize(
+    ("command", "edited", "is_another_job"),
+    [
+        ("python with_trainer.py --deepspeed=ds_config.json", "ds_config.json", True),
+        ("python -m with_trainer", "with_trainer.py", True),
+        ("python with_trainer.py arguments.json", "ds_config.json", True),
+        (ACCELERATE, "accelerate.yaml", True),
+        ("python with_trainer.py --results results.json", "results.json", False),
+    ],
+)
+def test_editing_the_training_settings_makes_another_job(tmp_path, monkeypatch, command, edited, is_another_job):
+    shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "arguments.json").write_text('{"deepspeed": "ds_config.json"}')
+    before = Inputs.read(read_job(None, {"command": command})).identity()
+    with (tmp_path / edited).open("a") as file:
+        file.write("\n")
+    assert (Inputs.read(read_job(None, {"command": command})).identity() != before) == is_another_job

@@ -1,11 +1,13 @@
 """The search on a table of real trials, replayed with its measured noise."""
 
+import itertools
 import statistics
 
 import pytest
 from support import GPU, make_space
 from table import Replay, Table
 
+from autotune.search.advisor import Advisor
 from autotune.search.answer import conclude
 from autotune.search.gate import Gate
 from autotune.spec.estimate import Estimate, Work
@@ -136,3 +138,29 @@ def test_pins_that_cannot_fit_end_as_nothing_fits(table):
     advisor, records, reason = Replay(table, 0).search()
     outcome = conclude(advisor, records, reason, None, [])
     assert (outcome.baseline.status, outcome.status, outcome.closest.knobs["micro_batch"]) == ("ok", "nothing_fits", 8)
+
+
+def test_a_confirmed_answer_stands_until_a_longer_search_has_been_confirmed(table):
+    advisor, records, reason = Replay(table, 0).search(trials=6)
+    before = conclude(advisor, records, reason, None, [])
+    knobs = next(knobs for knobs in table.space.candidates() if knobs not in [record.knobs for record in records])
+    records.append(Record(number=len(records), knobs=knobs, status="ok", tokens_per_s=2 * before.best.tokens_per_s))
+    after = conclude(advisor, records, "the time was up", None, [])
+    assert (after.best, after.speed_up, len(after.trials)) == (before.best, before.speed_up, len(before.trials) + 1)
+
+
+@pytest.mark.parametrize(
+    ("status", "expected", "words"), [("wrong", "failed", "fits, but"), ("timeout", "nothing_fits", "may fit, but")]
+)
+def test_other_trouble_is_not_hidden_behind_nothing_fits(table, status, expected, words):
+    first, second = itertools.islice(table.space.candidates(), 2)
+    records = [Record(number=0, knobs=first, status=status, reason="why"), Record(number=1, knobs=second, status="oom")]
+    outcome = conclude(Advisor.idle(table.space), records, "its trials were spent", None, [])
+    assert (outcome.status, words in outcome.reason + str(outcome.notes)) == (expected, True)
+
+
+def test_one_low_reading_of_the_cap_rules_nothing_out(table):
+    gate, estimate = Gate(table.setup), Replay(table, 0).estimate(table.setup, table.space.baseline)
+    for cap in (2 * estimate.peak_bytes, 1):
+        gate.learn(Record(number=0, knobs={}, status="oom", cap_bytes=cap))
+    assert gate.refusal(estimate) is None

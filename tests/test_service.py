@@ -130,6 +130,13 @@ def test_a_job_outlives_its_server_and_its_client_gets_the_result(service, tmp_p
     config = service.http.get(f"/jobs/{first.parents[2].name}/ds_config").json()
     assert config == api.load(tmp_path / "run").ds_config
     assert config["gradient_clipping"] == 0.5
+    assert (tmp_path / "run/trials/0000/record.json").read_bytes() == saved
+
+
+def test_bad_input_that_only_the_model_shows_is_still_bad_input(service, tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_TOKEN", service.token)
+    with pytest.raises(api.BadInput, match="Did you mean 'llama'"):
+        api.tune(**QUICK_JOB | {"model": {"model_type": "lama"}}, server=service.url, out=tmp_path)
 
 
 def test_a_client_with_the_wrong_token(service, tmp_path, monkeypatch):

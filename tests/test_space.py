@@ -7,8 +7,9 @@ from autotune.search.effects import alternatives
 from autotune.search.frontier import gpu_counts
 from autotune.search.study import Observation, propose, random_candidate
 from autotune.spec.data import flatten
-from autotune.spec.ds_config import build_config, ops_needed
+from autotune.spec.ds_config import build_config
 from autotune.spec.knobs import KNOBS
+from autotune.spec.optimizer_block import ops_needed
 from autotune.spec.rules import why_not_together
 from autotune.spec.space_file import named_spaces
 

@@ -127,3 +127,8 @@ def test_a_clock_change_neither_drops_nor_doubles_a_start(schedule):
 def test_until_is_on_the_wall_clock_and_a_duration_is_not(schedule, end, hours):
     window = window_after(schedule("0 22 * * *", end), at("2026-03-28 12:00"))
     assert window.end - window.start == hours * HOUR
+
+
+def test_waiting_in_a_queue_does_not_move_until_to_the_next_day(schedule):
+    sweep = schedule("0 22 * * *", "until: '07:00'")
+    assert sweep.deadline(at("2026-06-02 07:05"), asked_at=at("2026-06-01 23:00")) == at("2026-06-02 07:00")

@@ -1,6 +1,7 @@
 """One real sweep: killed, resumed, and then repeated by its schedule."""
 
 import csv
+import datetime
 import http.server
 import json
 import shutil
@@ -14,8 +15,8 @@ from support import QUICK_JOB, Command, autotune, wait_until
 
 from autotune.service.job_process import run_job
 from autotune.service.sweep import SweepRun
-from autotune.spec.summary import JobSummary, SweepSummary
 from autotune.spec.sweep import Sweep
+from autotune.spec.sweep_summary import JobSummary, SweepSummary
 from autotune.store.sweep_folder import SweepFolder
 
 JOBS = [{"name": "a"}, {"name": "missing", "model": "./nowhere"}, {"name": "b", "memory": "100KB"}]
@@ -120,14 +121,25 @@ def test_the_devices_are_free_by_the_deadline(tmp_path):
 
 
 def test_a_restart_after_until_answers_from_the_records_and_takes_no_device(swept, tmp_path):
-    folder, now = SweepFolder(tmp_path), time.time()
+    folder, now = SweepFolder(tmp_path), time.time() // 60 * 60
     shutil.copytree(swept.folder / "out/a", tmp_path / "a", ignore=shutil.ignore_patterns("result.json", "logs"))
     job = swept.json["jobs"][0]["job"]
+    until = datetime.datetime.fromtimestamp(now - 60).time()
     cut_off = {"name": "night", "status": "running", "started_at": now - 3600, "deadline": now - 60}
     folder.save(SweepSummary(**cut_off, jobs=[JobSummary(name="a", job=job), JobSummary(name="b")]))
-    summary = SweepRun(Sweep(name="night", jobs={"a": job}, until="07:00"), folder, threading.Event()).execute()
+    summary = SweepRun(Sweep(name="night", jobs={"a": job}, until=until), folder, threading.Event()).execute()
     assert ([job.status for job in summary.jobs], summary.deadline) == (["ok", "failed"], now - 60)
     assert not (tmp_path / "a/logs/ray.log").exists()
+
+
+def test_a_new_until_lets_an_unfinished_sweep_go_on(tmp_path):
+    folder, now, stop = SweepFolder(tmp_path), time.time(), threading.Event()
+    folder.save(SweepSummary(name="night", status="running", started_at=now - 7200, deadline=now - 3600, jobs=[]))
+    stop.set()
+    script = {"command": ["python", __file__], "scripts": ""}  # as the service stores one
+    sweep = Sweep(name="night", jobs={"a": script}, until=datetime.datetime.fromtimestamp(now + 3600).time())
+    summary = SweepRun(sweep, folder, stop).execute()
+    assert (summary.started_at, summary.deadline > now, summary.jobs[0].status) == (now - 7200, True, "waiting")
 
 
 def test_a_large_job_reaches_its_process(tmp_path):

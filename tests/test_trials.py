@@ -7,16 +7,17 @@ import sys
 
 import psutil
 import pytest
-from support import TINY, TINY_FACTS, TINY_T5, ranks_among, wait_until
+from in_worker import in_worker
+from support import TINY, TINY_FACTS, TINY_T5, make_space, ranks_among, wait_until
 
 from autotune.api.local import probe
 from autotune.spec.errors import explain
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
-from autotune.spec.trial import Schedule
+from autotune.spec.trial import TrialLength
 from autotune.store.atomic import write_json
 
-ENDLESS = Schedule(least_timed=10**6, most_timed=10**6)
+ENDLESS = TrialLength(least_timed=10**6, most_timed=10**6)
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,14 @@ def test_the_probe_counts_the_model(workers):
 
     assert facts(TINY) == TINY_FACTS
     assert facts(TINY_T5).parameters - facts(TINY_T5 | {"tie_word_embeddings": True}).parameters == 512 * 64
+
+
+@pytest.mark.parametrize("infinity", ["Infinity", '{"__float__": "Infinity"}'])
+def test_infinity_in_a_model_config_reaches_the_model(workers, tmp_path, infinity):
+    (tmp_path / "config.json").write_text(f'{{"model_type": "mamba2", "time_step_limit": [0.0, {infinity}]}}')
+    stored = make_space(model=str(tmp_path)).setup.model_dump_json()
+    limit = in_worker(workers, "library_readings:model_setting", json.loads(stored)["model"], "time_step_limit")
+    assert limit == "[0.0, inf]"
 
 
 def test_what_a_trial_records(record):
@@ -87,7 +96,7 @@ def test_a_crash_gives_the_real_error_and_its_log(bench):
 
 
 def test_the_rank_that_dies_is_blamed_and_the_others_are_stopped(bench):
-    bench.start(bench.trial(schedule=ENDLESS))
+    bench.start(bench.trial(length=ENDLESS))
     ranks = wait_until(running_ranks)
     ranks[1].send_signal(signal.SIGSEGV)
     crashed = bench.finish()
@@ -96,7 +105,7 @@ def test_the_rank_that_dies_is_blamed_and_the_others_are_stopped(bench):
 
 
 def test_a_hang_is_a_timeout(bench):
-    bench.start(bench.trial(schedule=ENDLESS), patience=2)
+    bench.start(bench.trial(length=ENDLESS), patience=2)
     ranks = wait_until(running_ranks)
     ranks[1].suspend()
     hung = bench.finish()
@@ -106,7 +115,7 @@ def test_a_hang_is_a_timeout(bench):
 
 
 def test_a_rank_killed_from_outside_is_not_held_against_the_config(bench):
-    bench.start(bench.trial(schedule=Schedule(least_timed=10)))
+    bench.start(bench.trial(length=TrialLength(least_timed=10)))
     wait_until(running_ranks)[0].kill()
     retried = bench.finish()
     assert retried.status == "ok"
@@ -117,7 +126,7 @@ def test_a_full_disk_is_named_and_is_no_trial(bench):
     folder = bench.folder.trial_folder(bench.next_number)
     folder.mkdir(parents=True)
     (folder / "rank0.log").symlink_to("/dev/full")
-    bench.start(bench.trial(schedule=ENDLESS))
+    bench.start(bench.trial(length=ENDLESS))
     with pytest.raises(OSError, match="No space left") as raised:
         bench.finish()
     assert explain(raised.value).startswith("The disk is full")

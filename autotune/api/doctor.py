@@ -9,9 +9,8 @@ from autotune.api import demo
 from autotune.api.local import local_workers, probe
 from autotune.api.stored_runner import StoredRunner
 from autotune.launch.pool import Pool
-from autotune.report.summary import Section, describe_record
-from autotune.spec.data import Data
-from autotune.spec.facts import Hardware
+from autotune.report.diagnosis import Check, Diagnosis
+from autotune.report.summary import describe_record
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import read_job
 from autotune.spec.record import Record
@@ -20,21 +19,6 @@ from autotune.spec.units import format_size
 from autotune.store.run_folder import RunFolder
 
 _BYTES_OF_STATE = 16  # per parameter in fp32: the weight, its gradient and Adam's two moments
-
-
-class Check(Data):
-    name: str
-    passed: bool
-    detail: str
-
-
-class Diagnosis(Data):
-    ok: bool
-    gpus: int
-    hardware: Hardware
-    ops: dict[str, str]
-    checks: list[Check]
-    logs: str | None  # kept only if a check failed
 
 
 def diagnose() -> Diagnosis:
@@ -75,22 +59,3 @@ def _run(runner: StoredRunner, number: int, trial: Trial) -> Record:
     while not (record := runner.wait(1)):
         pass
     return record
-
-
-def diagnosis_sections(diagnosis: Diagnosis) -> list[Section]:
-    hardware = diagnosis.hardware
-    devices = [
-        f"{diagnosis.gpus} x {hardware.name}, {format_size(hardware.free_bytes or 0)} free on each"
-        if hardware.device == "cuda"
-        else "no GPU: trials run on CPU ranks, and a CPU result does not carry over to a GPU",
-        f"precisions: {', '.join(hardware.precisions)}",
-        f"host memory free: {format_size(hardware.host_free_bytes or 0)}",
-    ]
-    checks = [f"{'passed' if check.passed else 'FAILED'}: {check.name} ({check.detail})" for check in diagnosis.checks]
-    return [
-        Section("Devices", devices),
-        Section("Versions", [f"{name} {version}" for name, version in hardware.versions.items()]),
-        Section("Compiler", [hardware.compiler or "none: install g++ for compile, offload and DeepSpeed's optimizers"]),
-        Section("Ops", [f"{name}: {state}" for name, state in diagnosis.ops.items()]),
-        Section("Self-check", checks + [f"logs: {diagnosis.logs}"] * bool(diagnosis.logs)),
-    ]

@@ -6,10 +6,10 @@ from typing import Any
 
 from autotune.api.desk import open_desk
 from autotune.spec.base_config import stated
-from autotune.spec.ds_config import optimizer_of
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import Job, read_job
+from autotune.spec.optimizer_block import optimizer_of
 from autotune.spec.optimizers import change_of_algorithm
 from autotune.spec.prediction import EstimateAnswer, Prediction
 from autotune.spec.rules import why_not_together

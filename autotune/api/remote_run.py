@@ -45,15 +45,23 @@ class RemoteRun:
             task = self._watch(id)
             if not task["has_report"] and task["status"] == "failed":
                 (self.folder.path / "server.json").unlink()
-                raise RunFailed(f"Job {id} failed on {self._server}: {task['reason']}")
+                error = BadInput if task["is_bad_input"] else RunFailed
+                raise error(f"Job {id} failed on {self._server}: {task['reason']}")
             outcome = Outcome(status="interrupted", reason="it was cancelled before it began")
             if task["has_report"]:
-                outcome = Outcome(**self._ask_patiently("GET", f"jobs/{id}/result").json())
-                for route, name in _FILES.items():
-                    write_text(self.folder.path / name, self._ask_patiently("GET", f"jobs/{id}/{route}").text)
-                self.folder.save_outcome(outcome)
+                outcome = self._bring_home(id)
             (self.folder.path / "server.json").unlink()
             return outcome
+
+    def _bring_home(self, id: str) -> Outcome:
+        outcome = Outcome(**self._ask_patiently("GET", f"jobs/{id}/result").json())
+        self.folder.take_trials(self._ask_patiently("GET", f"jobs/{id}/trial_folders").content)
+        if outcome.setup:  # so that resuming here is refused, unless this is the same kind of machine
+            self.folder.save_setup(outcome.setup)
+        for route, name in _FILES.items():
+            write_text(self.folder.path / name, self._ask_patiently("GET", f"jobs/{id}/{route}").text)
+        self.folder.save_outcome(outcome)
+        return outcome
 
     def _unfinished(self) -> str | None:
         """The job of an earlier start that lost its connection, or was killed."""

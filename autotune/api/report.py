@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from autotune.api.latest import latest_outcome
 from autotune.report.page.plan import plan_page
 from autotune.report.page.render import render_page
 from autotune.store.plan_folder import PlanFolder
@@ -15,8 +16,12 @@ def write_report(folder: Path) -> Path:
 
     if summary := SweepFolder(folder).summary():
         save_sweep_reports(folder, summary)
-    elif not (folder / "result.json").exists() and (answer := PlanFolder(folder).answer()):
+    elif (
+        not (folder / "trials").exists()
+        and not (folder / "result.json").exists()
+        and (answer := PlanFolder(folder).answer())
+    ):
         return PlanFolder(folder).save_page(render_page(plan_page(answer)))
     else:
-        save_run_reports(folder, RunFolder(folder).outcome())
+        save_run_reports(folder, latest_outcome(RunFolder(folder)))
     return folder / "report.html"

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from autotune.api.latest import latest_outcome
 from autotune.report.export.frameworks import Export, export, parse_framework
 from autotune.report.export.winner import Winner
 from autotune.report.summary import headline
@@ -115,4 +116,4 @@ class NothingFits(RuntimeError):
 def load(folder: str | os.PathLike[str]) -> Result:
     """The result of the run in `folder`."""
     run = RunFolder(Path(folder).expanduser())
-    return Result(run.outcome(), run.path)
+    return Result(latest_outcome(run), run.path)

@@ -5,13 +5,13 @@ import math
 import statistics
 from pathlib import Path
 
-from autotune.api import survey
 from autotune.api.desk import Desk
-from autotune.api.local import local_workers, probe
+from autotune.api.latest import latest_outcome
+from autotune.api.local import local_workers
+from autotune.api.prepare import Preparation
 from autotune.api.stored_runner import StoredRunner
 from autotune.launch.estimator import Estimator
 from autotune.launch.pool import Pool
-from autotune.launch.workers import Workers
 from autotune.report.progress import Progress
 from autotune.report.summary import describe_setup
 from autotune.search.advice import what_dominates, what_would_fit
@@ -22,20 +22,15 @@ from autotune.search.confirm import Confirmation
 from autotune.search.effects import alternatives
 from autotune.search.loop import Search
 from autotune.search.trials import Trials
-from autotune.spec.ds_config import ADAM_BUILDERS, build_config, ops_needed
 from autotune.spec.errors import BadInput, MachineLost, RunFailed
 from autotune.spec.estimate import Timeline
-from autotune.spec.facts import Hardware
 from autotune.spec.inputs import Inputs
 from autotune.spec.outcome import Outcome, RunStatus
 from autotune.spec.record import Record
 from autotune.spec.script_job import surveyed
 from autotune.spec.setup import Setup
-from autotune.spec.space import Space
-from autotune.spec.workload import Launch
 from autotune.store.run_folder import RunFolder
 
-_MOST_SLOTS = 16
 _MOST_LOSSES_IN_A_ROW = 5
 
 
@@ -68,7 +63,7 @@ class Run:
             except RunFailed as error:
                 self._reason, status = str(error), "failed"
             if not self._advisor and stored:  # stopped before it was under way again
-                self._advisor = Advisor(self._inputs.space(stored), lambda *_: "it was stopped", lambda: 0)
+                self._advisor = Advisor.idle(self._inputs.space(stored))
             if self._advisor:
                 outcome = conclude(self._advisor, self.folder.records(), str(self._reason), status, self._advice)
             else:
@@ -109,7 +104,9 @@ class Run:
             contextlib.closing(Pool(self._job.ray_address, self.folder.log("ray.log"))) as pool,
             contextlib.closing(local_workers(self.folder.log("workers.log"))) as workers,
         ):
-            space, estimator = self._prepare(pool, workers, stored), Estimator(workers, self.budget.check)
+            preparation = Preparation(pool, workers, self.folder, self._progress, self.budget.check)
+            self._inputs, space = preparation.prepare(self._inputs, stored, self._cpu_ranks, self._has_lost)
+            estimator = Estimator(workers, self.budget.check)
             self._progress.say(describe_setup(space.setup))
             self._advisor = advisor = Advisor(space, estimator, lambda: pool.free_cores, self._earlier(space.setup))
 
@@ -143,69 +140,17 @@ class Run:
                 space, Desk(inputs, setup.facts, setup.hardware, estimator).space, estimator, setup.global_batch
             )
 
-    def _prepare(self, pool: Pool, workers: Workers, stored: Setup | None) -> Space:
-        inputs, check = self._inputs, self.budget.check
-        launch = self._read_launch(workers) if self._job.command and not stored else None
-        wanted = stored.gpus if stored else self._job.gpus or (launch.gpus if launch else None)
-        gpus = pool.connect(wanted, self._cpu_ranks, check, waits_for_nodes=self._has_lost)
-        if not self._job.command:
-            inputs.check_batch(gpus)
-            facts = probe(workers, inputs, check)
-        hardware = pool.reserve(min(_MOST_SLOTS, self._job.trials or _MOST_SLOTS), check)
-        if launch:
-            self._progress.say(survey.WARNING)
-            script = survey.survey_script(
-                pool, workers, inputs, launch, hardware, gpus, self.folder.log("survey"), check
-            )
-            self._inputs = inputs = surveyed(inputs, script, hardware.device == "cpu")
-        if inputs.survey:
-            facts = inputs.survey.facts
-        if stored:
-            self._check_same_machine(stored.hardware, hardware)
-        space = inputs.space(stored or inputs.setup(facts, hardware, gpus, hardware.count))
-        if missing := space.why_not_installed():
-            raise BadInput(f"optimizer: {missing}.")
-        needed = [] if stored else ops_needed(build_config(space.setup, space.baseline), space.baseline)
-        if needed:
-            self._progress.say("Building DeepSpeed's optimizer, which takes a few minutes the first time.")
-        if broken := [op for op in needed if not pool.build(op, check)]:
-            # What breaks one of the two Adams, such as the wrong nvcc, usually breaks the other.
-            suspects = [op for op in ADAM_BUILDERS if op not in needed and set(broken) & set(ADAM_BUILDERS)]
-            broken += [op for op in suspects if not pool.build(op, check)]
-            hardware = hardware.model_copy(update={"broken_ops": broken})
-            space = inputs.space(inputs.setup(facts, hardware, gpus, hardware.count))
-        self.folder.save_setup(space.setup)
-        return space
-
-    def _read_launch(self, workers: Workers) -> Launch:
-        worker = workers.start("autotune.training.script.launchers:read_launch", self._job.command, str(Path.cwd()))
-        launch = Launch(**worker.answer(self.budget.check))
-        if launch.gpus and self._job.gpus and launch.gpus != self._job.gpus:
-            self._progress.say(
-                f"Trials have {self._job.gpus} ranks, as --gpus says, where the command has {launch.gpus}."
-            )
-        return launch
-
     def _earlier(self, setup: Setup) -> list[Record]:
         """The warm start's trials, its winner first. On other hardware only their knobs say anything."""
         earlier = self._warm_start
         if not earlier or not earlier.best or not earlier.setup:
             return []
-        trained = [record for record in earlier.trials if record.status in ("ok", "slow")]
+        trained = [record for record in earlier.trials if record.trained]
         winner = earlier.best.number
         trained.sort(key=lambda record: (record.number != winner, -(record.tokens_per_s or 0)))
         if (earlier.setup.hardware.name, earlier.setup.precision) == (setup.hardware.name, setup.precision):
             return trained
         return [record.model_copy(update={"estimate": None}) for record in trained]
-
-    def _check_same_machine(self, before: Hardware, now: Hardware) -> None:
-        then, today = ({"device": found.name} | found.versions for found in (before, now))
-        for name in ("device", "deepspeed", "torch", "transformers"):
-            if then[name] != today[name]:
-                raise BadInput(
-                    f"out: the trials in {self.folder.path} ran with {name} {then[name]}, and this is {today[name]}. "
-                    "Their speeds cannot be compared. Give another --out."
-                )
 
     def _seconds_left(self, records: list[Record], slots: int) -> float | None:
         launched = [r.seconds for r in records if r.launched and r.finished and r.purpose == "search"]
@@ -223,6 +168,6 @@ class Run:
 
 def _read_warm_start(folder: str | None) -> Outcome | None:
     try:
-        return RunFolder(Path(folder)).outcome() if folder else None
+        return latest_outcome(RunFolder(Path(folder))) if folder else None
     except BadInput as error:
         raise BadInput(f"warm_start: {error}") from None

@@ -10,8 +10,8 @@ import typer
 from autotune.cli import options
 
 if TYPE_CHECKING:
-    from autotune.spec.summary import SweepSummary
     from autotune.spec.sweep import Sweep
+    from autotune.spec.sweep_summary import SweepSummary
     from autotune.store.sweep_folder import SweepFolder
 
 SweepFile = Annotated[str, typer.Argument(metavar="SWEEP.yaml", help="A sweep file.")]

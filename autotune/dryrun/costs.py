@@ -7,7 +7,7 @@ import torch
 from torch.utils.flop_counter import flop_registry
 
 aten = torch.ops.aten
-_MOVES_NOTHING = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided}
+UNINITIALISED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided}
 # These read only as much of their largest input as they return, or only write it.
 _SKIPS_FIRST_INPUT = {aten.embedding, aten.index_select, aten.index, aten.gather, aten.nll_loss_forward}
 _SKIPS_FIRST_INPUT |= {aten.nll_loss_backward, aten.copy_, aten.zero_, aten.fill_, aten.zeros_like, aten.ones_like}
@@ -48,7 +48,7 @@ def flops(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int:
 
 
 def bytes_moved(op: Any, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> int:
-    if op.overloadpacket in _MOVES_NOTHING:
+    if op.overloadpacket in UNINITIALISED:
         return 0
     read = inputs[1:] if op.overloadpacket in _SKIPS_FIRST_INPUT else inputs
     return sum(map(distinct_bytes, read + outputs))

@@ -11,8 +11,9 @@ import torch
 from torch._C._distributed_c10d import FakeWork
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from autotune.dryrun import backend, plans
+from autotune.dryrun import backend, op_shapes
 from autotune.dryrun.backend import CPU
+from autotune.dryrun.costs import UNINITIALISED
 from autotune.dryrun.holders import Holders
 from autotune.dryrun.ledger import Ledger
 from autotune.dryrun.tally import Tally
@@ -21,7 +22,6 @@ from autotune.training.meter import tensors_in
 aten = torch.ops.aten
 Handler = Callable[[Any, Any, dict[str, Any]], Any]
 _ONLY_LOOK_AT_SHAPES = {aten._unsafe_view, aten.is_same_size, aten._has_compatible_shallow_copy_type, aten.set_}
-_UNINITIALISED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided}
 
 
 class NeedsData(RuntimeError):
@@ -34,7 +34,7 @@ class ShapesOnly(TorchDispatchMode):
         self._is_cuda, self._ledger, self._holders, self._tally = is_cuda, ledger, holders, tally
         self.device = backend.register_device(self.run) if is_cuda else CPU
         self._handlers: dict[Any, Handler] = {}
-        self._plans: dict[Any, plans.Plan] = {}
+        self._results: dict[Any, op_shapes.OpResult] = {}
         self._written: dict[Any, list[tuple[int, str]]] = {}
 
     @classmethod
@@ -110,20 +110,25 @@ class ShapesOnly(TorchDispatchMode):
 
     def _compute(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
-        key = (op, plans.describe(args, tensors), tuple(kwargs), plans.describe(tuple(kwargs.values()), tensors))
+        key = (
+            op,
+            op_shapes.describe(args, tensors),
+            tuple(kwargs),
+            op_shapes.describe(tuple(kwargs.values()), tensors),
+        )
         device = kwargs.get("device") or next((t.device for t in tensors if not t.is_cpu), CPU)
         if device.type == "meta":  # DeepSpeed's placeholders, which take no memory
             return op(*args, **kwargs)
         device = CPU if device.type == "cpu" else self.device
         written = [args[i] if i < len(args) else kwargs.get(name) for i, name in self._written[op]]
-        if not (plan := self._plans.get(key)):
+        if not (known := self._results.get(key)):
             if (torch.Tag.dynamic_output_shape in op.tags and op is not aten.index.Tensor) or _is_masking(op, tensors):
                 return self._for_real(op, args, kwargs, tensors, device)
             in_place = bool(written) and op.overloadpacket.__name__.endswith("_") and op is not aten.resize_.default
-            plan = self._plans[key] = plans.make_plan(op, args, kwargs, in_place)
-        self._tally.operation(op, plan, tensors, device)
+            known = self._results[key] = op_shapes.result_of(op, args, kwargs, in_place)
+        self._tally.operation(op, known, tensors, device)
         if (
-            plan.is_small
+            known.is_small
             and "out" not in kwargs
             and all(map(self._has_values, tensors))
             and op is not aten.resize_.default
@@ -133,15 +138,15 @@ class ShapesOnly(TorchDispatchMode):
             self._resize(written[0], op, args, kwargs)
         if written:
             self._forget_values(written)
-        result = self._build(plan.result, tensors, device)
+        result = self._build(known.result, tensors, device)
         if self._is_cuda:
-            self._use_workspace(op, args, plan)
+            self._use_workspace(op, args, known)
         if op is aten.linalg_vector_norm.default and result.numel() == 1:
             return self._with_values(torch.ones(result.shape, dtype=result.dtype), device)  # DeepSpeed tests it
         return result
 
-    def _use_workspace(self, op: Any, args: Any, plan: plans.Plan) -> None:
-        size = plan.workspace
+    def _use_workspace(self, op: Any, args: Any, known: op_shapes.OpResult) -> None:
+        size = known.workspace
         if op is aten.copy_.default and args[0].is_cpu != args[1].is_cpu and args[0].dtype != args[1].dtype:
             # A copy across the bus converts on the device if it is not to block, and else on the host.
             on_device = len(args) > 2 and args[2]
@@ -154,28 +159,28 @@ class ShapesOnly(TorchDispatchMode):
         if op is aten.resize_.default:
             wanted = torch.empty(args[1], dtype=target.dtype, device="meta")
         elif target.numel() == 0:
-            wanted = op(*plans.replace_tensors(args, _to_meta), **plans.replace_tensors(kwargs, _to_meta))
+            wanted = op(*op_shapes.replace_tensors(args, _to_meta), **op_shapes.replace_tensors(kwargs, _to_meta))
         else:
             return
         storage = target.untyped_storage()
         if wanted.nbytes > storage.nbytes():
             storage = self._new(
-                plans.Output(wanted.shape, wanted.stride(), wanted.dtype, wanted.nbytes), target.device
+                op_shapes.Output(wanted.shape, wanted.stride(), wanted.dtype, wanted.nbytes), target.device
             ).untyped_storage()
         aten.set_.source_Storage_storage_offset.redispatch(
             backend.CPU_KERNEL, target, storage, 0, wanted.shape, wanted.stride()
         )
 
-    def _build(self, planned: Any, tensors: list[torch.Tensor], device: torch.device) -> Any:
-        if type(planned) is plans.Output:
-            return self._new(planned, device)
-        if type(planned) is plans.Input:
-            return tensors[planned.position]
-        if isinstance(planned, list | tuple):
-            return type(planned)([self._build(item, tensors, device) for item in planned])
-        return planned
+    def _build(self, described: Any, tensors: list[torch.Tensor], device: torch.device) -> Any:
+        if type(described) is op_shapes.Output:
+            return self._new(described, device)
+        if type(described) is op_shapes.Input:
+            return tensors[described.position]
+        if isinstance(described, list | tuple):
+            return type(described)([self._build(item, tensors, device) for item in described])
+        return described
 
-    def _new(self, output: plans.Output, device: torch.device) -> torch.Tensor:
+    def _new(self, output: op_shapes.Output, device: torch.device) -> torch.Tensor:
         storage = backend.storage_without_data(output.size, device)
         self._ledger.add(storage, output.size, device == self.device, self._holders.guess(output.shape))
         return backend.tensor_on(storage, output.dtype, output.shape, output.strides)
@@ -191,14 +196,14 @@ class ShapesOnly(TorchDispatchMode):
             originals[id(alias := self._on_cpu(tensor))] = tensor
             return alias
 
-        args, kwargs = plans.replace_tensors(args, on_cpu), plans.replace_tensors(kwargs, on_cpu)
+        args, kwargs = op_shapes.replace_tensors(args, on_cpu), op_shapes.replace_tensors(kwargs, on_cpu)
         kwargs |= {key: value for key, value in (("device", CPU), ("pin_memory", False)) if key in kwargs}
         if op is aten._to_copy.default:
             kwargs["non_blocking"] = False
         result = op(*args, **kwargs)
-        if op.overloadpacket in _UNINITIALISED:
+        if op.overloadpacket in UNINITIALISED:
             result.zero_()
-        return plans.replace_tensors(
+        return op_shapes.replace_tensors(
             result,
             lambda tensor: originals[id(tensor)] if id(tensor) in originals else self._with_values(tensor, device),
         )

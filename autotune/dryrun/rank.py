@@ -20,7 +20,6 @@ from autotune.spec.data import Config, Phase
 from autotune.spec.estimate import Work
 from autotune.training import ops
 from autotune.training.device import Device
-from autotune.training.live import read_live
 from autotune.training.loop import Loop
 from autotune.training.observer import Observer
 
@@ -67,7 +66,7 @@ def dry_run(given: Config) -> Config:
         stand_ins.replace_loops_over_ranks()
         stand_ins.remember_parameter_lists()
     _pose_as_rank(request.rank, trial.gpus)
-    observer = Observer(device, trial.schedule, device.enter)
+    observer = Observer(device, trial.length, device.enter)
     with device.mode:
         loop = Loop(trial, device)
         engine = loop.engine
@@ -85,7 +84,6 @@ def dry_run(given: Config) -> Config:
         boundary_step=calls[-3] + calls[-2],
         update=calls[-1],
         other_ranks=_other_full_ranks(engine.optimizer, trial.gpus, device.peak) if request.rank == 0 else [],
-        live=read_live(engine),
         timeline=make_timeline(device.ledger, device.entered) if request.wants_timeline else None,
     ).model_dump()
 

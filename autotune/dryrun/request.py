@@ -1,6 +1,6 @@
 """What one dry rank is asked, and what it answers."""
 
-from autotune.spec.data import Config, Data, Phase
+from autotune.spec.data import Data, Phase
 from autotune.spec.estimate import Timeline, Work
 from autotune.spec.trial import Trial
 
@@ -21,7 +21,6 @@ class DryRank(Data):
     boundary_step: Work  # the last micro step before an update
     update: Work
     other_ranks: list[int]  # that may be fuller than this one
-    live: Config
     timeline: Timeline | None = None
 
     @property

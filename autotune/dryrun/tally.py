@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from autotune.dryrun.plans import Plan
+from autotune.dryrun.op_shapes import OpResult
 from autotune.spec.estimate import Work
 from autotune.training.meter import tensors_in
 
@@ -19,15 +19,15 @@ class Tally:
         self._counts: Counter[str] = Counter()
         self.operations = 0
 
-    def operation(self, op: Any, plan: Plan, tensors: list[torch.Tensor], device: torch.device) -> None:
+    def operation(self, op: Any, known: OpResult, tensors: list[torch.Tensor], device: torch.device) -> None:
         counts = self._counts
         if self._is_cuda and op in _COPIES and _crosses_the_bus(op, tensors, device):
             counts["host_transfer_bytes"] += tensors[-1].nbytes
-        elif plan.flops:
-            counts["flops"] += plan.flops
-            counts["matmul_bytes"] += plan.bytes_moved
+        elif known.flops:
+            counts["flops"] += known.flops
+            counts["matmul_bytes"] += known.bytes_moved
         else:
-            self.traffic(plan.bytes_moved, device)
+            self.traffic(known.bytes_moved, device)
 
     def traffic(self, size: int, device: torch.device) -> None:
         self._counts["host_bytes" if self._is_cuda and device.type == "cpu" else "bytes_moved"] += size

@@ -9,16 +9,16 @@ from autotune.dryrun.request import DryRank, DryRequest
 from autotune.dryrun.step_time import predict_seconds
 from autotune.launch.workers import Workers
 from autotune.spec.data import Candidate
-from autotune.spec.ds_config import OFFLOADS
 from autotune.spec.errors import RunFailed
 from autotune.spec.estimate import Estimate, Timeline
+from autotune.spec.knobs import OFFLOADS
 from autotune.spec.setup import Setup
-from autotune.spec.trial import Schedule, Trial
+from autotune.spec.trial import Trial, TrialLength
 
 TESTED_DEEPSPEED = "0.20."
 _MOST_SECONDS = 600
 # From the second micro step on, memory repeats itself.
-_TWO_UPDATES = Schedule(least_timed=0, most_timed=0, most_accumulation=2)
+_TWO_UPDATES = TrialLength(least_timed=0, most_timed=0, most_accumulation=2)
 
 
 class Estimator:

@@ -106,6 +106,7 @@ class Node:
                 str(self._folder),
                 rendezvous or (self._folder / "rendezvous").as_uri(),
                 environment=interfaces
+                | _variables_of_the_command(trial)
                 | {name: str(value) for name, value in (shared | {"RANK": rank, "LOCAL_RANK": local}).items()},
                 log=self._folder / f"rank{rank}.log",
                 fresh=trial.script is not None,
@@ -171,6 +172,12 @@ class Node:
             self._log_offsets[rank] += len(text)
             return text
         return b""
+
+
+def _variables_of_the_command(trial: Trial) -> dict[str, str]:
+    """The allocator and NCCL read theirs before the script starts. The script's PYTHONPATH must not replace ours."""
+    given = trial.script.launch.environment if trial.script else {}
+    return {name: value for name, value in given.items() if name != "PYTHONPATH"}
 
 
 def _loopback() -> str:

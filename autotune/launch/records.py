@@ -46,9 +46,9 @@ def _judge(trial: Trial, reports: list[RankReport], values: Config) -> Ending:
         return Ending("wrong", "its loss is not finite", 0)
     if any(report.weights_changed is False for report in reports):
         return Ending("wrong", "its weights did not change", 0)
-    timed, schedule = values["update_seconds"], trial.schedule
-    if schedule.best_seconds and schedule.is_too_slow(timed):
-        return Ending("slow", f"an update took {min(timed) / schedule.best_seconds:.2f} times as long as the best's")
+    timed, length = values["update_seconds"], trial.length
+    if length.best_seconds and length.is_too_slow(timed):
+        return Ending("slow", f"an update took {min(timed) / length.best_seconds:.2f} times as long as the best's")
     return Ending("ok")
 
 

@@ -11,8 +11,8 @@ from autotune.launch import failures
 from autotune.launch.failures import Doubtful, Ending, MachineFault
 from autotune.launch.node import NodeState
 from autotune.launch.records import make_record
-from autotune.spec.ds_config import ops_needed
 from autotune.spec.errors import MachineLost, RunFailed, is_full_disk
+from autotune.spec.optimizer_block import ops_needed
 from autotune.spec.record import Record
 from autotune.spec.trial import Trial
 from autotune.spec.units import format_duration

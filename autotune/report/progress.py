@@ -9,13 +9,12 @@ from rich.text import Text
 
 from autotune.report.summary import describe_record
 from autotune.spec.data import Candidate
-from autotune.spec.knobs import describe
+from autotune.spec.knobs import MAIN_KNOBS, describe
 from autotune.spec.record import Record
 from autotune.spec.units import format_duration
 
 _COLOURS = {"ok": "green", "oom": "yellow", "host_oom": "yellow", "slow": "cyan", "interrupted": "dim"}
 _PURPOSES = {"search": "", "confirm": "confirming ", "check": "checking "}
-_MAIN_KNOBS = ("zero_stage", "micro_batch", "checkpointing")
 
 
 class Progress:
@@ -61,4 +60,4 @@ def _main(knobs: Candidate) -> Candidate:
     switched_on = [
         name for name in knobs if name.startswith(("offload", "compile")) and knobs[name] not in ("none", False)
     ]
-    return {name: knobs[name] for name in (*_MAIN_KNOBS, *switched_on)}
+    return {name: knobs[name] for name in (*MAIN_KNOBS, *switched_on)}

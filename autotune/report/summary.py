@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from autotune.spec.data import Candidate
-from autotune.spec.ds_config import optimizer_of
+from autotune.spec.data import Candidate, Value
 from autotune.spec.knobs import describe, show_value
+from autotune.spec.optimizer_block import optimizer_of
 from autotune.spec.optimizers import OTHER_ALGORITHM, change_of_algorithm
 from autotune.spec.outcome import Best, Closest, Effect, Outcome
 from autotune.spec.record import Record
@@ -33,7 +33,7 @@ def describe_setup(setup: Setup) -> str:
 
 
 def describe_record(record: Record) -> str:
-    if record.status not in ("ok", "slow"):
+    if not record.trained:
         phase = f"in {phase_name(record.peak_phase)}: " if record.out_of_memory and record.peak_phase else ""
         return f"{phase}{record.reason}"
     if record.purpose == "check":
@@ -57,7 +57,7 @@ def headline(outcome: Outcome) -> str:
         speed = f"{outcome.best.tokens_per_s:,.0f} tokens/s{' (extrapolated)' * outcome.best.extrapolated}"
         best = f"Best config{so_far}: {speed}, {_against_baseline(outcome, outcome.best)}"
         return f"{change} {best}" if (change := _change_of_algorithm(outcome, outcome.best)) else best
-    return "Nothing fits" if outcome.status == "nothing_fits" else "No config has trained yet"
+    return {"nothing_fits": "Nothing fits", "failed": "No answer"}.get(outcome.status, "No answer yet")
 
 
 def sections(outcome: Outcome) -> list[Section]:
@@ -82,7 +82,7 @@ def sections(outcome: Outcome) -> list[Section]:
     elif failed := [
         record for record in outcome.trials if record.finished and (record.launched or record.status == "invalid")
     ]:
-        last = failed[-1]
+        last = ([record for record in failed if not record.out_of_memory] or failed)[-1]
         log = [f"log: {last.log}"] if last.log else []
         found.append(Section("Last trial", [describe(last.knobs), f"{last.status}: {describe_record(last)}", *log]))
     found += [
@@ -131,17 +131,25 @@ def describe_changes(knobs: Candidate, before: Candidate) -> list[str]:
     return [
         f"{name}: {show_value(before[name]) + ' -> ' if name in before else ''}{show_value(value)}"
         for name, value in knobs.items()
-        if before.get(name) != value
+        if before.get(name) != value and (name in before or not _is_off(value))
     ] or ["nothing"]
+
+
+def _is_off(value: Value) -> bool:
+    return value is False or value == "none"
 
 
 def describe_effect(effect: Effect, peak_bytes: int) -> str:
     speed = f"{effect.speed_ratio:.2f}x the speed" if effect.is_clear else "no clear effect on speed"
-    memory = f"{format_size(abs(effect.extra_bytes))} {'more' if effect.extra_bytes > 0 else 'less'} memory"
-    if abs(effect.extra_bytes) < _LEAST_MEMORY_EFFECT * peak_bytes:
-        memory = "the same memory"
+    memory = describe_extra_memory(effect, peak_bytes)
     against = show_value(effect.against) + ", which does not fit" * (not effect.other_fits)
     return f"{effect.knob}={show_value(effect.value)} against {against}: {speed}, {memory} ({effect.basis})"
+
+
+def describe_extra_memory(effect: Effect, peak_bytes: int) -> str:
+    if abs(effect.extra_bytes) < _LEAST_MEMORY_EFFECT * peak_bytes:
+        return "the same memory"
+    return f"{format_size(abs(effect.extra_bytes))} {'more' if effect.extra_bytes > 0 else 'less'} memory"
 
 
 def _front(outcome: Outcome) -> list[str]:

@@ -2,7 +2,7 @@
 
 from autotune.report.summary import Section
 from autotune.spec.knobs import describe, show_value
-from autotune.spec.summary import Change, JobSummary, SweepSummary
+from autotune.spec.sweep_summary import Change, JobSummary, SweepSummary
 from autotune.spec.units import format_duration, format_size
 
 

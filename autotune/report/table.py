@@ -6,7 +6,7 @@ from autotune.spec.knobs import KNOBS
 from autotune.spec.record import Record
 
 _FIRST = ("number", "status", "launched", "tokens_per_s", "tokens_per_s_spread", "peak_bytes", "peak_phase")
-_LAST = ("reserved_bytes", "allocator_retries", "host_peak_bytes", "seconds", "reason", "log")
+_LAST = ("extrapolated", "reserved_bytes", "allocator_retries", "host_peak_bytes", "seconds", "reason", "log")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 

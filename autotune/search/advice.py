@@ -34,7 +34,7 @@ def _unsharded(estimate: Estimate, setup: Setup) -> list[str]:
     stage = int(estimate.knobs["zero_stage"])
     whole = ("parameters", "gradients")[: max(0, 3 - stage)]
     size = sum(estimate.made_of.get(holder, 0) for holder in whole)
-    room = (setup.memory_bytes or 0) - fit.outside_allocator(setup)
+    room = fit.room_for_tensors(setup) or 0
     if setup.gpus == 1 or not 0 < room < size:
         return []
     return [

@@ -10,8 +10,9 @@ from autotune.search.gate import Gate
 from autotune.search.scout import Estimating, Scout
 from autotune.search.speed_model import SpeedModel, expected_gain
 from autotune.spec.data import Candidate
-from autotune.spec.ds_config import build_config, ops_needed
+from autotune.spec.ds_config import build_config
 from autotune.spec.estimate import Estimate
+from autotune.spec.optimizer_block import ops_needed
 from autotune.spec.optimizers import algorithm_of
 from autotune.spec.record import Record
 from autotune.spec.rules import why_not_together
@@ -49,8 +50,13 @@ class Advisor:
         self._open: dict[Identity, Estimate] = {}
         self._refused: dict[Identity, Estimate] = {}
         self._sorted = 0  # how many of the scout's findings are in one of the two
-        self._is_surveyed = self._tried_compile = False
+        self._had_first_pass = self._tried_compile = False
         self.model = SpeedModel(self._earlier)
+
+    @classmethod
+    def idle(cls, space: Space) -> "Advisor":
+        """One that makes no dry run, for concluding from records alone."""
+        return cls(space, lambda *_: "it was stopped", lambda: 0)
 
     def learn(self, record: Record) -> None:
         identity = self.space.identity(record.knobs)
@@ -62,7 +68,7 @@ class Advisor:
             self.scout.found.setdefault(identity, record.estimate)
         if not record.launched:
             if record.status == "invalid" and not why_not_together(record.knobs, self.space.setup):
-                self._broken_ops |= set(self._ops_of(record.knobs))
+                self._broken_ops |= {op for op in self._ops_of(record.knobs) if op in str(record.reason)}
             return
         self._records.append(record)
         self.gate.learn(record)
@@ -108,7 +114,7 @@ class Advisor:
 
     def closest(self) -> Proposal | None:
         """The candidate that needs the least memory, unless it has been launched."""
-        if self.space.setup.memory_bytes and not self._is_surveyed:
+        if self.space.setup.memory_bytes and not self._had_first_pass:
             self._explore()
         eligible = [estimate for estimate in self.scout.found.values() if self.space.obeys_pins(estimate.knobs)]
         smallest = min(eligible, key=self.gate.load, default=None)
@@ -133,7 +139,7 @@ class Advisor:
 
     def _take(self, candidate: Candidate) -> Proposal:
         self._taken.add(self.space.identity(candidate))
-        is_blind = self._is_surveyed and not self.scout.found
+        is_blind = self._had_first_pass and not self.scout.found
         may_look = not is_blind and (self._cores() or self.scout.knows(candidate))
         estimate = self.scout.look(candidate) if may_look else None
         return Proposal(candidate, estimate and estimate.model_copy(update={"knobs": candidate}))
@@ -141,13 +147,13 @@ class Advisor:
     def _explore(self) -> None:
         if not self._cores():
             return
-        if self._is_surveyed:
+        if self._had_first_pass:
             if self.scout.found and len(self._open) < _MOST_OPEN:
                 self._refine()
             return
-        self.scout.survey()
+        self.scout.first_pass()
         self.scout.look_at(self.space.nearest(record.knobs) for record in self._earlier[:3])
-        self._is_surveyed = True
+        self._had_first_pass = True
         fastest = math.inf
         for _ in range(_FIRST_WAVES):
             fitting = [estimate for estimate in self.scout.found.values() if self.gate.load(estimate) <= 1]

@@ -1,8 +1,8 @@
 """From a run's records to its outcome."""
 
 from autotune.search.advisor import Advisor
-from autotune.search.confirm import Confirmation
-from autotune.search.effects import front, knob_effects
+from autotune.search.confirm import Confirmation, standing_confirmation
+from autotune.search.effects import alternatives, front, knob_effects
 from autotune.spec import fit
 from autotune.spec.data import Config
 from autotune.spec.ds_config import build_config
@@ -19,8 +19,8 @@ def conclude(
     advisor: Advisor, records: list[Record], reason: str, status: RunStatus | None, advice: list[str]
 ) -> Outcome:
     """`status` is given where the way that the run ended decides it."""
-    space, confirmation = advisor.space, Confirmation(advisor.space, records)
-    amended = {entrant.found.number: entrant.out for entrant in confirmation.entrants.values()}
+    space, confirmation = advisor.space, standing_confirmation(advisor.space, records)
+    amended = {entrant.found.number: entrant.out for entrant in Confirmation(space, records).entrants.values()}
     searched = [amended.get(record.number) or record for record in records if record.purpose == "search"]
     baselines = [record for record in searched if record.knobs == space.baseline]
     baseline = max(baselines, key=lambda record: record.finished, default=None)
@@ -47,12 +47,28 @@ def conclude(
         sound = [record for record in searched if record.status != "wrong"]
         effects = knob_effects(advisor, winner.found, sound, confirmation.between_runs()[0])
         changes: Config = {"best": best, "speed_up": confirmation.speed_up(winner), "effects": effects}
-        if warning := change_of_algorithm(best.knobs.get("optimizer"), space.baseline.get("optimizer")):
-            changes["notes"] = [warning, *outcome.notes]
+        warning = change_of_algorithm(best.knobs.get("optimizer"), space.baseline.get("optimizer"))
+        unknown = alternatives(space, best.knobs, sound).keys() - {effect.knob for effect in effects}
+        lacking = unknown and f"No trial or dry run shows the effect of {', '.join(sorted(unknown))}."
+        changes["notes"] = [note for note in (warning, *outcome.notes, lacking) if note]
         return outcome.model_copy(update=changes | {"status": status or "ok"})
-    if closest := find_closest(space, searched):
-        return outcome.model_copy(update={"closest": closest, "advice": advice, "status": status or "nothing_fits"})
-    return outcome
+    return outcome.model_copy(update=_without_a_winner(space, outcome, status, advice))
+
+
+def _without_a_winner(space: Space, outcome: Outcome, status: RunStatus | None, advice: list[str]) -> Config:
+    """Fields of the outcome. That nothing fits is said only where memory was the trouble."""
+    tried = [record for record in outcome.trials if record.launched and space.obeys_pins(record.knobs)]
+    wrong = next((record for record in tried if record.status == "wrong"), None)
+    if wrong and not status:
+        return {"reason": f"Trial {wrong.number} fits, but does not train properly: {wrong.reason}"}
+    if closest := find_closest(space, outcome.trials):
+        doubtful = [record for record in tried if record.status in ("timeout", "failed")][:1]
+        notes = [f"Trial {r.number} may fit, but ended as {r.status}: {r.reason}" for r in doubtful]
+        found = {"closest": closest, "advice": advice, "notes": notes + outcome.notes}
+        return found | {"status": status or "nothing_fits"}
+    if not status and not tried and any(record.trained for record in outcome.trials):
+        return {"reason": f"Only the baseline ran, and --set rules it out: {outcome.reason}. Give more trials or time."}
+    return {}
 
 
 def _outside_config(setup: Setup, record: Record, config: Config) -> list[str]:
@@ -73,7 +89,7 @@ def find_closest(space: Space, records: list[Record]) -> Closest | None:
             estimate = record.estimate
             if record.status == "oom":
                 needed = max(record.peak_bytes or 0, estimate.peak_bytes if estimate else 0)
-                limit = record.cap_bytes or (setup.memory_bytes or 0) - fit.outside_allocator(setup)
+                limit = record.cap_bytes or fit.room_for_tensors(setup) or 0
             else:
                 needed = max(record.host_peak_bytes or 0, estimate.host_peak_bytes if estimate else 0)
                 limit = setup.host_memory_bytes or needed

@@ -14,7 +14,7 @@ from autotune.spec.outcome import SpeedUp
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
 from autotune.spec.space import Identity, Space
-from autotune.spec.trial import Schedule, Trial
+from autotune.spec.trial import Trial, TrialLength
 
 ROUNDS, MOST_ROUNDS = 3, 5
 _FINALISTS = 3
@@ -22,8 +22,8 @@ _SECOND_WITHIN, _THIRD_WITHIN = 0.25, 0.05  # of the fastest
 _SPARE = 1.3  # for a further finalist, a reference, or rounds that take longer
 _WIDEST_TIE = 0.03
 _WORTH_MORE_ROUNDS = 1.03
-_CHECK = Schedule(warm_up=1, least_timed=5, most_timed=5, most_accumulation=2)
-_CONFIRM = Schedule(least_timed=2)
+_CHECK = TrialLength(warm_up=1, least_timed=5, most_timed=5, most_accumulation=2)
+_CONFIRM = TrialLength(least_timed=2)
 _STUDENT_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18)  # by degrees of freedom
 
 
@@ -62,7 +62,8 @@ class Entrant:
 
     def put_out(self, by: Record, status: str, reason: str | None) -> None:
         changes = {"status": status, "reason": f"in trial {by.number}, {reason}", "log": by.log}
-        self.out = self.found.model_copy(update=changes)
+        peaks = by.model_dump(include={"peak_bytes", "peak_phase", "host_peak_bytes"}) if by.out_of_memory else {}
+        self.out = self.found.model_copy(update=changes | peaks)
 
 
 class Confirmation:
@@ -74,7 +75,7 @@ class Confirmation:
             for record in sorted(searched, key=lambda record: -(record.tokens_per_s or 0))
             if record.tokens_per_s
         }
-        search_ended = max((record.number for record in searched), default=0)
+        search_ended = max((entrant.found.number for entrant in self.entrants.values()), default=0)
         for record in records:
             if record.purpose != "search" and record.finished:
                 self._enter(self.entrants[space.identity(record.knobs)], record, search_ended)
@@ -96,8 +97,8 @@ class Confirmation:
             return None
         waiting = [entrant for entrant in field if len(entrant.runs) == len(due.runs)]
         due = waiting[-(len(due.runs) % 2)]  # every other round runs backwards, so that a drift favours no one
-        schedule = _CONFIRM.model_copy(update={"gathers_weights": not due.runs})
-        return Trial.of(self._space.setup, due.found.knobs, schedule, purpose="confirm")
+        length = _CONFIRM.model_copy(update={"gathers_weights": not due.runs})
+        return Trial.of(self._space.setup, due.found.knobs, length, purpose="confirm")
 
     def winner(self) -> Entrant | None:
         baseline = self.baseline if self.baseline in self._field else None
@@ -205,6 +206,8 @@ class Confirmation:
     def _clearly_beats(self, entrant: Entrant, baseline: Entrant) -> bool:
         if speed_up := self.speed_up(entrant):
             return speed_up.low > 1
+        if entrant.runs and baseline.runs and entrant.log_speed <= baseline.log_speed:
+            return False
         # Cut short before there was an interval: the spread within the search's trials must do.
         ours, theirs = entrant.found, baseline.found
         spread = math.hypot(ours.tokens_per_s_spread or 0, theirs.tokens_per_s_spread or 0)
@@ -217,6 +220,20 @@ class Confirmation:
         deviation, freedom = self.between_runs()
         student = _STUDENT_95[min(freedom, len(_STUDENT_95)) - 1]
         return student * deviation * math.sqrt(1 / len(one.runs) + 1 / len(other.runs))
+
+
+def standing_confirmation(space: Space, records: list[Record]) -> Confirmation:
+    """A search that goes on after its confirmation keeps that answer, until it has been confirmed as fully again."""
+    latest = Confirmation(space, records)
+    if not latest.next_trial():
+        return latest
+    search_ended = max(record.number for record in records if record.purpose == "search" and record.tokens_per_s)
+    ends = [record.number for record in records if record.purpose != "search" and record.number < search_ended]
+    if not ends:
+        return latest
+    earlier = standing_confirmation(space, [record for record in records if record.number <= max(ends)])
+    winner = None if earlier.next_trial() else earlier.winner()
+    return earlier if winner and not latest.entrants[space.identity(winner.found.knobs)].out else latest
 
 
 def check_trial(setup: Setup, knobs: Candidate) -> Trial:

@@ -10,7 +10,7 @@ from autotune.spec.outcome import Effect
 from autotune.spec.record import Record
 from autotune.spec.space import Space
 
-_LEAST_EFFECT = 0.02
+LEAST_EFFECT = 0.02
 
 
 def alternatives(space: Space, winner: Candidate, records: list[Record]) -> dict[str, Candidate]:
@@ -65,9 +65,9 @@ def knob_effects(advisor: Advisor, winner: Record, records: list[Record], betwee
                 against=knobs[name],
                 basis="measured" if trial else "predicted",
                 speed_ratio=math.exp(gain),
-                is_clear=abs(gain) > max(doubt, _LEAST_EFFECT),
+                is_clear=abs(gain) > max(doubt, LEAST_EFFECT),
                 extra_bytes=extra_bytes,
-                other_fits=bool(trial or (estimate and advisor.gate.load(estimate) <= 1)),
+                other_fits=not trial.out_of_memory if trial else bool(estimate and advisor.gate.load(estimate) <= 1),
             )
         )
     return sorted(effects, key=lambda effect: (not effect.is_clear, -abs(math.log(effect.speed_ratio))))
@@ -76,7 +76,7 @@ def knob_effects(advisor: Advisor, winner: Record, records: list[Record], betwee
 def front(records: list[Record]) -> list[int]:
     """The trials that no other beats in both speed and memory, smallest first."""
     numbers, fastest = [], 0.0
-    trained = [record for record in records if record.status in ("ok", "slow")]
+    trained = [record for record in records if record.trained]
     for record in sorted(trained, key=lambda record: (record.peak_bytes or 0, -(record.tokens_per_s or 0))):
         if (record.tokens_per_s or 0) > fastest:
             numbers.append(record.number)

@@ -29,7 +29,7 @@ def fits_with(respace: Respace, estimating: Estimating, **changes: object) -> bo
     # A higher stage does not always need less, so the two highest get a look.
     for stage in space.values["zero_stage"][:-3:-1]:
         estimate = estimating(space.setup, leanest(space, int(stage)))
-        if not isinstance(estimate, str) and fit.load(estimate, space.setup) <= 1:
+        if not isinstance(estimate, str) and fit.share_of_limit(estimate, space.setup) <= 1:
             return True
     return False
 

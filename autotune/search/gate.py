@@ -27,7 +27,8 @@ class Gate:
 
     def learn(self, record: Record) -> None:
         estimate = record.estimate
-        self._cap = record.cap_bytes or self._cap
+        # Another process on the card can lower one reading, which must not rule out all the rest.
+        self._cap = max(filter(None, (record.cap_bytes, self._cap)), default=None)
         if not record.launched or not estimate or estimate.caveat:
             return
         if record.status == "oom":

@@ -1,5 +1,7 @@
 """A finished run as an Optuna study, for Optuna's own plots and dashboard."""
 
+import itertools
+
 import optuna
 from optuna import Study
 from optuna.distributions import BaseDistribution, CategoricalDistribution
@@ -20,17 +22,16 @@ def study_of(records: list[Record], name: str, storage: str | None = None) -> St
         knob: CategoricalDistribution(sorted(seen)) for knob, seen in values.items() if len(seen) > 1
     }
     with quiet():
+        taken = optuna.get_all_study_names(storage) if storage else []
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        name = next(name for name in names if name not in taken)
         study = optuna.create_study(study_name=name, direction="maximize", storage=storage)
         for record in records:
             params = {knob: value for knob, value in record.knobs.items() if knob in distributions}
-            has_trained = record.status in ("ok", "slow")
+            state = TrialState.PRUNED if record.out_of_memory else TrialState.FAIL
             trial = optuna.trial.create_trial(
-                state=TrialState.COMPLETE
-                if has_trained
-                else TrialState.PRUNED
-                if record.out_of_memory
-                else TrialState.FAIL,
-                value=record.tokens_per_s if has_trained else None,
+                state=TrialState.COMPLETE if record.trained else state,
+                value=record.tokens_per_s if record.trained else None,
                 params=params,
                 distributions={knob: distributions[knob] for knob in params},
                 user_attrs=record.model_dump(include={"number", "status", "launched", "peak_bytes", "reason"}),

@@ -8,10 +8,10 @@ from autotune.search.trials import Trials
 from autotune.spec.errors import RunFailed
 from autotune.spec.record import Record
 from autotune.spec.rules import why_not_together
-from autotune.spec.trial import Schedule, Trial
+from autotune.spec.trial import Trial, TrialLength
 
 MOST_TRIALS_UNASKED = 30
-_SHORT_ACCUMULATION = 4  # a first micro step, two ordinary ones, and the boundary step
+SHORT_ACCUMULATION = 4  # a first micro step, two ordinary ones, and the boundary step
 _LEAST_MARGIN, _MARGIN_IN_NOISE = 0.1, 2.5
 _LATE_SHARE = 0.6  # of the budget
 _MOST_SHARE_FOR_CONFIRMING = 0.5
@@ -81,13 +81,13 @@ class Search:
         return None
 
     def _trial(self, proposal: Proposal) -> Trial:
-        schedule = Schedule(most_accumulation=_SHORT_ACCUMULATION)
+        length = TrialLength(most_accumulation=SHORT_ACCUMULATION)
         if self._fastest and proposal.knobs != self._space.baseline:
             best = self._fastest[0]
             margin = max(_LEAST_MARGIN, _MARGIN_IN_NOISE * self._advisor.model.noise)
             seconds = self._space.setup.global_batch * self._space.setup.seq_len / (best.tokens_per_s or 1)
-            schedule = schedule.model_copy(update={"best_seconds": seconds, "margin": margin})
-        return Trial.of(self._space.setup, proposal.knobs, schedule, estimate=proposal.estimate)
+            length = length.model_copy(update={"best_seconds": seconds, "margin": margin})
+        return Trial.of(self._space.setup, proposal.knobs, length, estimate=proposal.estimate)
 
     def _seconds_kept(self) -> float:
         if not self._budget.seconds:

@@ -2,14 +2,12 @@
 
 import math
 
-from autotune.search.effects import alternatives
+from autotune.search.effects import LEAST_EFFECT, alternatives
 from autotune.search.scout import Scout
 from autotune.spec import fit
 from autotune.spec.data import Candidate
 from autotune.spec.estimate import Estimate
 from autotune.spec.outcome import Effect
-
-_LEAST_EFFECT = 0.02
 
 
 def one_knob_away(scout: Scout, chosen: Estimate) -> dict[str, Candidate]:
@@ -30,9 +28,9 @@ def predicted_effects(scout: Scout, chosen: Estimate) -> list[Effect]:
                     against=knobs[name],
                     basis="predicted",
                     speed_ratio=ratio,
-                    is_clear=abs(math.log(ratio)) > _LEAST_EFFECT,
+                    is_clear=abs(math.log(ratio)) > LEAST_EFFECT,
                     extra_bytes=chosen.peak_bytes - other.peak_bytes,
-                    other_fits=fit.load(other, scout.space.setup) <= 1,
+                    other_fits=fit.share_of_limit(other, scout.space.setup) <= 1,
                 )
             )
     return sorted(effects, key=lambda effect: (effect.other_fits, -abs(math.log(effect.speed_ratio))))

@@ -90,7 +90,7 @@ class Scout:
     def look_at(self, candidates: Iterable[Candidate]) -> None:
         self._in_parallel(self.look, {self.space.identity(candidate): candidate for candidate in candidates}.values())
 
-    def survey(self) -> None:
+    def first_pass(self) -> None:
         """For each stage and each amount of checkpointing, finds the largest micro batch that fits.
 
         Starting from the lean end finds the few that fit, however thin their slice of the space.

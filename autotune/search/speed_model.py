@@ -15,7 +15,7 @@ from autotune.dryrun.step_time import PARTS
 from autotune.spec.estimate import Estimate
 from autotune.spec.knobs import KNOBS
 from autotune.spec.record import Record
-from autotune.spec.trial import Schedule
+from autotune.spec.trial import TrialLength
 
 Array = NDArray[np.float64]
 
@@ -79,7 +79,7 @@ class SpeedModel:
 
     def noise_in(self, record: Record) -> float:
         """A trial that was stopped early had fewer updates to go by."""
-        return self.noise * (2 if len(record.update_seconds) < Schedule().least_timed else 1)
+        return self.noise * (2 if len(record.update_seconds) < TrialLength().least_timed else 1)
 
     def log_seconds(self, estimates: list[Estimate]) -> Array:
         points = _Points.of(estimates)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.spec.command import scripts_digest
 from autotune.spec.data import Config
 from autotune.spec.document import Document
 from autotune.spec.errors import BadInput
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import Job
+from autotune.spec.script_files import scripts_digest
 from autotune.spec.space_file import named_spaces
 from autotune.spec.sweep import Sweep, parse_sweep
 from autotune.spec.transport import pack_job, unpack_job

@@ -27,13 +27,18 @@ _MOST_FRUITLESS_STARTS = 5
 _POLL_SECONDS = 0.1
 _SECONDS_TO_STOP = 20.0
 _NO_TIME = 1e-6
-_REFUSED, _DISK_IS_FULL = 2, 28  # exit statuses. With the first, the process's last line is the reason
+_BAD_INPUT, _FAILED, _DISK_IS_FULL = (
+    2,
+    4,
+    28,
+)  # exit statuses. With the first two, the process's last line is the reason
 
 
 @dataclass(frozen=True)
 class Ended:
     outcome: Outcome | None
     error: str | None = None  # where there is no outcome
+    is_bad_input: bool = False
 
 
 def run_job(
@@ -53,8 +58,8 @@ def run_job(
         before = _records_in(folder)
         # Stopping the ranks and writing the answer must fit in too.
         status, said = start(left - min(_SECONDS_TO_STOP, left / 10), stop, deadline)
-        if status == _REFUSED:
-            return Ended(None, said)
+        if status in (_BAD_INPUT, _FAILED):
+            return Ended(None, said, status == _BAD_INPUT)
         if status == 0 and ((outcome := RunFolder(folder).outcome()).status != "interrupted" or stop.is_set()):
             return Ended(outcome)
         fruitless = 1 + fruitless * (_records_in(folder) == before)
@@ -120,7 +125,7 @@ def _main() -> int:
         if is_full_disk(error):
             return _DISK_IS_FULL
         print(" ".join(str(error).split()))
-        return _REFUSED
+        return _BAD_INPUT if isinstance(error, BadInput) else _FAILED
     return 0
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from autotune.service.job_process import Ended
 from autotune.spec.data import Config
-from autotune.spec.summary import Change, JobSummary
+from autotune.spec.sweep_summary import Change, JobSummary
 
 
 def summarise(job: JobSummary, ended: Ended, before: JobSummary | None) -> JobSummary:

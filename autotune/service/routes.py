@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from autotune.service.admission import Admission
+from autotune.service.queue_runner import QueueRunner
 from autotune.service.schedule import check_cron
 from autotune.service.state import Kind, State, Task
 from autotune.service.views import ScheduleView, TaskView, schedule_view, task_view
-from autotune.service.worker import Worker
 from autotune.spec import file_limits
 from autotune.spec.document import Document
 from autotune.spec.files import decoded
@@ -17,6 +17,7 @@ from autotune.spec.job_schema import job_schema
 from autotune.spec.json_text import first_character, parse_json
 from autotune.spec.units import format_size
 from autotune.spec.yaml_text import parse_yaml
+from autotune.store.run_folder import RunFolder
 
 _FILES = {
     "result": ("result.json", "application/json"),
@@ -57,7 +58,7 @@ def _takes(schema: dict[str, Any]) -> dict[str, Any]:
     return {"status_code": 201, "openapi_extra": {"requestBody": {"required": True, "content": content}}}
 
 
-def make_router(state: State, worker: Worker, admission: Admission) -> APIRouter:
+def make_router(state: State, runner: QueueRunner, admission: Admission) -> APIRouter:
     router = APIRouter()
     sweep_body = _takes({"type": "object", "description": "The keys of a sweep file."})
 
@@ -83,20 +84,20 @@ def make_router(state: State, worker: Worker, admission: Admission) -> APIRouter
         @router.get(f"/{kind}s/{{id}}", name=f"watch {kind}")
         def watch(id: str) -> TaskView:
             task = find(kind, id)
-            return task_view(task, worker.folder_of(task))
+            return task_view(task, runner.folder_of(task))
 
         @router.delete(f"/{kind}s/{{id}}", name=f"cancel {kind}")
         @router.post(f"/{kind}s/{{id}}/cancel", name=f"cancel {kind}")
         def cancel(id: str) -> Task:
             """What has been measured stays, with the best so far."""
-            worker.cancel(find(kind, id).id)
+            runner.cancel(find(kind, id).id)
             return find(kind, id)
 
         def add_file(route: str, file: tuple[str, str]) -> None:
             @router.get(f"/{kind}s/{{id}}/{route}", name=f"{kind} {file[0]}")
             def fetch(id: str) -> Response:
                 task = find(kind, id)
-                return _send(worker.folder_of(task), file, task)
+                return _send(runner.folder_of(task), file, task)
 
         for route, file in files.items():
             add_file(route, file)
@@ -104,13 +105,18 @@ def make_router(state: State, worker: Worker, admission: Admission) -> APIRouter
     add_routes("job", _FILES)
     add_routes("sweep", _SWEEP_FILES)
 
+    @router.get("/jobs/{id}/trial_folders")
+    def fetch_trial_folders(id: str) -> Response:
+        """Each trial's config, record and logs, as a zip file."""
+        return Response(RunFolder(runner.folder_of(find("job", id))).packed_trials(), media_type="application/zip")
+
     @router.get("/sweeps/{id}/jobs/{name}/{file}")
     def fetch_from_a_sweeps_job(id: str, name: str, file: str) -> Response:
         """`file` is result, ds_config, trials or report."""
         task = find("sweep", id)
         if name not in state.content(id)["jobs"] or file not in _FILES:
             raise HTTPException(404, "This sweep has no such job, or a job has no such file.")
-        return _send(worker.folder_of(task) / name, _FILES[file], task)
+        return _send(runner.folder_of(task) / name, _FILES[file], task)
 
     @router.post("/schedules", **sweep_body)
     def add_schedule(body: Body) -> ScheduleView:

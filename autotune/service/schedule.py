@@ -9,8 +9,8 @@ from autotune.service.windows import due, window_after
 from autotune.spec import clock
 from autotune.spec.errors import BadInput, explain
 from autotune.spec.outcome import FORMAT
-from autotune.spec.summary import SweepSummary
 from autotune.spec.sweep import Sweep
+from autotune.spec.sweep_summary import SweepSummary
 from autotune.store.atomic import write_json
 from autotune.store.stored import locked, read_stored_json
 from autotune.store.sweep_folder import SweepFolder

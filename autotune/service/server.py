@@ -18,9 +18,9 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
 from autotune.service.admission import Admission, Forbidden
+from autotune.service.queue_runner import QueueRunner
 from autotune.service.routes import make_router
 from autotune.service.state import Full, State
-from autotune.service.worker import Worker
 from autotune.spec.errors import BadInput, explain
 from autotune.store.stored import locked
 
@@ -44,15 +44,15 @@ def serve(folder: Path, host: str, port: int, admission: Admission, say: Callabl
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         say(f"Serving {folder} at {address}")
         say("The token is AUTOTUNE_TOKEN." if given else f"Token: {token}\nOpen {address}/#token={token}")
-        worker = Worker(state, folder, admission.own_keys)
+        runner = QueueRunner(state, folder, admission.own_keys)
         config = uvicorn.Config(
-            make_app(state, worker, admission, token), log_level="warning", timeout_graceful_shutdown=5
+            make_app(state, runner, admission, token), log_level="warning", timeout_graceful_shutdown=5
         )
-        with worker.working():
+        with runner.working():
             uvicorn.Server(config).run([listener])
 
 
-def make_app(state: State, worker: Worker, admission: Admission, token: str) -> FastAPI:
+def make_app(state: State, runner: QueueRunner, admission: Admission, token: str) -> FastAPI:
     app = FastAPI(title="deepspeed-autotune", version=importlib.metadata.version("deepspeed-autotune"))
     page = (importlib.resources.files(__package__) / "page.html").read_text()
 
@@ -75,7 +75,7 @@ def make_app(state: State, worker: Worker, admission: Admission, token: str) -> 
         status = next(status for kind, status in _STATUS_OF_ERRORS.items() if isinstance(error, kind))
         return JSONResponse({"detail": explain(error).encode(errors="replace").decode()}, status)
 
-    app.include_router(make_router(state, worker, admission), dependencies=[Depends(check_token)])
+    app.include_router(make_router(state, runner, admission), dependencies=[Depends(check_token)])
     for kind in _STATUS_OF_ERRORS:
         app.add_exception_handler(kind, answer)
     return app

@@ -23,11 +23,11 @@ _TABLES = """
 CREATE TABLE IF NOT EXISTS tasks (
     position INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
     content TEXT NOT NULL, status TEXT NOT NULL, reason TEXT, schedule TEXT,
-    created_at REAL NOT NULL, started_at REAL, ended_at REAL, deadline REAL
+    created_at REAL NOT NULL, started_at REAL, ended_at REAL, deadline REAL, is_bad_input INTEGER NOT NULL
 );
 CREATE TABLE IF NOT EXISTS schedules (id TEXT PRIMARY KEY, content TEXT NOT NULL, handled REAL NOT NULL, missed REAL);
 """
-_ALL_BUT_CONTENT = "id, kind, name, status, reason, schedule, created_at, started_at, ended_at, deadline"
+_ALL_BUT_CONTENT = "id, kind, name, status, reason, schedule, created_at, started_at, ended_at, deadline, is_bad_input"
 
 
 class Full(Exception):
@@ -47,6 +47,7 @@ class Task(Data):
     started_at: float | None = None
     ended_at: float | None = None
     deadline: float | None = None  # the end of its schedule's window
+    is_bad_input: bool = False  # it failed on what only its model or the devices could show
 
 
 class StoredSchedule(Data):
@@ -94,9 +95,9 @@ class State:
                 return task
         return None
 
-    def end(self, id: str, status: TaskStatus, reason: str | None) -> None:
-        ending = "UPDATE tasks SET status = iif(status = 'cancelled', status, ?), reason = ?, ended_at = ? WHERE id = ?"
-        self._change(ending, status, reason, time.time(), id)
+    def end(self, id: str, status: TaskStatus, reason: str | None, is_bad_input: bool) -> None:
+        ending = "UPDATE tasks SET status = iif(status = 'cancelled', status, ?), reason = ?, is_bad_input = ?"
+        self._change(f"{ending}, ended_at = ? WHERE id = ?", status, reason, is_bad_input, time.time(), id)
 
     def cancel(self, id: str) -> None:
         """One that is running gets its `ended_at` once its best so far is saved."""

@@ -10,9 +10,9 @@ from autotune.service.job_summary import summarise
 from autotune.spec import clock
 from autotune.spec.errors import BadInput
 from autotune.spec.inputs import Inputs
-from autotune.spec.job import parse_job
-from autotune.spec.summary import JobSummary, SweepSummary
 from autotune.spec.sweep import Sweep
+from autotune.spec.sweep_summary import JobSummary, SweepSummary
+from autotune.spec.transport import unpack_job
 from autotune.spec.units import format_duration
 from autotune.store.run_folder import RunFolder
 from autotune.store.sweep_folder import SweepFolder
@@ -34,8 +34,8 @@ class SweepRun:
         """Goes on with an unfinished run, or begins a new one. `deadline` is the end of a schedule's window."""
         with self._folder.claimed():
             stored, now = self._folder.summary(), time.time()
-            is_timed_by_clock = deadline is not None or self._sweep.until is not None
-            if stored and not stored.is_finished and is_timed_by_clock and stored.deadline <= now:
+            is_overdue = stored and not stored.is_finished and stored.deadline <= now
+            if stored and is_overdue and (deadline is not None or self._until_still_holds(stored)):
                 self._summary = stored
                 for job in stored.jobs:
                     if not job.has_answer and (self._folder.path / job.name).exists():
@@ -53,6 +53,11 @@ class SweepRun:
             if self._summary.deadline - time.time() > _WORTH_ANOTHER_START:
                 self._run_jobs([job.name for job in self._summary.jobs if job.wants_more_time])
             return self._finish(is_interrupted=self._stop.is_set())
+
+    def _until_still_holds(self, stored: SweepSummary) -> bool:
+        """Whoever has given another `until` since wants the sweep to go on."""
+        ends = map(self._sweep.deadline, (stored.started_at, stored.deadline - 60))
+        return self._sweep.until is not None and any(abs(end - stored.deadline) < 60 for end in ends)
 
     def _begin(self, stored: SweepSummary | None, deadline: float) -> None:
         resumed = stored if stored and not stored.is_finished else None
@@ -75,7 +80,7 @@ class SweepRun:
         if earlier and earlier.has_answer and earlier.job == content:
             return earlier
         try:
-            identity = Inputs.read(parse_job(content)).identity()
+            identity = Inputs.read(unpack_job(content)).identity()
             if earlier and RunFolder(self._folder.path / name).differences(identity):
                 self._folder.set_aside(name)  # the job was edited since it began
         except (BadInput, OSError) as error:
@@ -89,7 +94,7 @@ class SweepRun:
             left = self._summary.deadline - started
             if self._stop.is_set() or left <= 0:
                 return
-            limits = [parse_job(self._sweep.jobs[later]).time for later in names[position:]]
+            limits = [unpack_job(self._sweep.jobs[later]).time for later in names[position:]]
             share = fair_share(left, limits)
             self._say(f"\n{name} ({position + 1} of {len(names)}) has up to {format_duration(share)}")
             folder, last = self._folder.path / name, self._folder.path / (self._summary.last_run or "") / name

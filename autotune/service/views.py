@@ -10,8 +10,8 @@ from autotune.service.windows import window_after
 from autotune.spec.data import Candidate, Data
 from autotune.spec.errors import BadInput
 from autotune.spec.record import Record
-from autotune.spec.summary import JobSummary
 from autotune.spec.sweep import Sweep
+from autotune.spec.sweep_summary import JobSummary
 from autotune.store.stored import read_stored
 from autotune.store.sweep_folder import SweepFolder
 

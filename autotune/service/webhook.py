@@ -4,7 +4,7 @@ import time
 import urllib.parse
 
 from autotune.report.sweep import sweep_text
-from autotune.spec.summary import SweepSummary
+from autotune.spec.sweep_summary import SweepSummary
 
 _PAUSES = (0, 1, 3)  # before each try, in seconds
 _SECONDS_TO_ANSWER = 10

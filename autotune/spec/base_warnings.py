@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from autotune.spec.base_config import FILLED_KEYS
 from autotune.spec.data import Config, flatten, get_key
 from autotune.spec.deepspeed_keys import LENIENT, REMOVED, STRICT, ZERO, hint
-from autotune.spec.ds_config import CLIENT_OPTIMIZER
 from autotune.spec.knobs import KNOBS
+from autotune.spec.optimizer_block import CLIENT_OPTIMIZER
 
 Finding = tuple[str, str]  # a dotted key, and what to say of it
 

@@ -1,6 +1,5 @@
 """The user's training command, as far as it can be read without loading its launcher."""
 
-import hashlib
 import re
 import shlex
 import sys
@@ -67,12 +66,6 @@ def read_command(words: list[str]) -> Command:
 def check_script(path: str) -> None:
     if not Path(path).is_file():
         raise BadInput(f"command: there is no file '{path}' in {Path.cwd()}. Run this where you run your training.")
-
-
-def scripts_digest(words: list[str]) -> str:
-    """Of the Python files that the command names, so that an edited script is another job."""
-    files = [Path(word) for word in words if word.endswith(".py") and Path(word).is_file()]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _check_interpreter(program: str) -> None:

@@ -37,12 +37,8 @@ def decoded(raw: bytes, name: str) -> str:
     return text
 
 
-def read_yaml_document(path: Path) -> Document:
+def read_yaml(path: Path) -> Document:
     return parse_yaml(read_text(path), str(path))
-
-
-def read_yaml(path: Path) -> Config:
-    return read_yaml_document(path).content
 
 
 def read_json(path: Path) -> Config:

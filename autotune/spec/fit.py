@@ -27,7 +27,7 @@ def host_load(estimate: Estimate, setup: Setup) -> float:
     return estimate.host_peak_bytes / setup.host_memory_bytes if setup.host_memory_bytes else 0.0
 
 
-def load(estimate: Estimate, setup: Setup) -> float:
+def share_of_limit(estimate: Estimate, setup: Setup) -> float:
     """The share of the tighter limit that is taken. It fits up to 1."""
     device = (estimate.peak_bytes + allowance(estimate, setup)) / setup.memory_bytes if setup.memory_bytes else 0.0
     return max(device, host_load(estimate, setup))
@@ -35,4 +35,4 @@ def load(estimate: Estimate, setup: Setup) -> float:
 
 def is_tight(estimate: Estimate, setup: Setup) -> bool:
     """Close enough to a limit, on either side, that only a trial can tell."""
-    return TIGHT_SHARE < load(estimate, setup) <= 1 + FRAGMENTATION
+    return TIGHT_SHARE < share_of_limit(estimate, setup) <= 1 + FRAGMENTATION

@@ -2,23 +2,23 @@
 
 import hashlib
 import json
-import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from autotune.spec import base_config
 from autotune.spec.base_file import BaseFile, read_base
+from autotune.spec.batch_sizes import base_micro_batch, global_batch_of
 from autotune.spec.cards import card_of
-from autotune.spec.command import read_command, scripts_digest
+from autotune.spec.command import read_command
 from autotune.spec.data import Config, get_key
-from autotune.spec.ds_config import OFFLOADS
 from autotune.spec.errors import BadInput
 from autotune.spec.factory import pack_factory
 from autotune.spec.facts import Hardware, ModelFacts, Precision
 from autotune.spec.job import Job
+from autotune.spec.knobs import OFFLOADS
 from autotune.spec.model_config import read_model_config
-from autotune.spec.rules import why_not_micro_batch
+from autotune.spec.script_files import scripts_digest
 from autotune.spec.setup import Setup
 from autotune.spec.space import Space
 from autotune.spec.space_file import Listing, read_space
@@ -26,7 +26,6 @@ from autotune.spec.units import format_size
 from autotune.spec.workload import Factory, Lora, Script, Survey
 
 DEFAULT_SEQ_LEN = 1024
-DEFAULT_DEVICE_BATCH = 8
 USABLE_SHARE = 0.95  # of free memory, where no limit is given
 
 # These may change between one start of a run and the next. Files count by their content.
@@ -53,7 +52,7 @@ class Inputs:
         _check_workload(job)
         base, listing = read_base(job.base), read_space(job.space)
         if job.gpus and check_batch and not job.command:
-            _global_batch(job, base.config, job.gpus)
+            global_batch_of(job, base.config, job.gpus)
         model = pack_factory(job.model, job.batches, job.loss) if callable(job.model) else job.model
         if isinstance(model, Factory):
             return cls(job, {}, base.config, listing, base, model)
@@ -101,7 +100,7 @@ class Inputs:
         return Path("runs") / f"{Path(self.model_name).name.removesuffix('.py')}-{digest[:8]}"
 
     def check_batch(self, gpus: int) -> None:
-        _global_batch(self.job, self.base, gpus)
+        global_batch_of(self.job, self.base, gpus)
 
     def space(self, setup: Setup) -> Space:
         return Space(setup, self.listing, self.job.baseline, self.job.set)
@@ -113,8 +112,8 @@ class Inputs:
         if assumed:
             values = ", ".join(f"{key}={value}" for key, value in assumed.items())
             notes.append(f'These were "auto" and now hold the Trainer\'s defaults. Put yours in: {values}.')
-        global_batch = _global_batch(job, self.base, gpus)
-        if micro_batch := _base_micro_batch(self.base, global_batch, gpus):
+        global_batch = global_batch_of(job, self.base, gpus)
+        if micro_batch := base_micro_batch(self.base, global_batch, gpus):
             base["train_micro_batch_size_per_gpu"] = micro_batch
         if not job.global_batch:
             notes.append(f"The global batch is {global_batch}. Give --global-batch for another.")
@@ -207,36 +206,3 @@ def _usable(free_bytes: int | None) -> int | None:
 
 def _nvme_path(base: Config) -> str | None:
     return next(filter(None, (get_key(base, f"zero_optimization.{name}.nvme_path") for name in OFFLOADS)), None)
-
-
-def _base_micro_batch(base: Config, global_batch: int, gpus: int) -> int | None:
-    total, micro_batch, accumulation = (base_config.stated(base, key) for key in base_config.BATCH_KEYS)
-    if micro_batch:
-        return int(micro_batch)
-    if not total and not accumulation:
-        return None
-    if accumulation is None and "gradient_accumulation_steps" in base:
-        return None
-    size, rest = divmod(total or global_batch, gpus * (accumulation or 1))
-    return None if rest else int(size)
-
-
-def _global_batch(job: Job, base: Config, gpus: int) -> int:
-    total, micro_batch, accumulation = (base_config.stated(base, key) for key in base_config.BATCH_KEYS)
-    if micro_batch and (accumulation or (job.base is not None and "gradient_accumulation_steps" not in base)):
-        total = total or micro_batch * (accumulation or 1) * gpus
-    every_micro_batch = math.lcm(
-        micro_batch or 1, *(int(values.get("micro_batch", 1)) for values in (job.set, job.baseline))
-    )
-    size = int(job.global_batch or total or gpus * every_micro_batch * (accumulation or DEFAULT_DEVICE_BATCH))
-    if size % gpus:
-        nearest = sorted({max(gpus, size - size % gpus), size - size % gpus + gpus})
-        raise BadInput(
-            f"global_batch: {gpus} ranks cannot divide {size}. The nearest is {' or '.join(map(str, nearest))}."
-        )
-    today = job.baseline.get("micro_batch") or _base_micro_batch(base, size, gpus)
-    source = "baseline" if "micro_batch" in job.baseline else "the base config (override it with --baseline)"
-    for option, micro in (("set", job.set.get("micro_batch")), (source, today)):
-        if micro and (reason := why_not_micro_batch(int(micro), size, gpus)):
-            raise BadInput(f"{option}: micro_batch={micro}: {reason}.")
-    return size

@@ -12,7 +12,7 @@ from autotune.spec.command import parse_words
 from autotune.spec.data import Candidate, Config, Data
 from autotune.spec.errors import BadInput, suggest
 from autotune.spec.facts import Precision
-from autotune.spec.files import read_yaml_document
+from autotune.spec.files import read_yaml
 from autotune.spec.knobs import parse_value
 from autotune.spec.optimizers import parse_optimizers
 from autotune.spec.units import parse_count, parse_duration, parse_size
@@ -114,7 +114,7 @@ def read_job(file: str | os.PathLike[str] | None, options: Config) -> Job:
     if file is None:
         return given
     path = Path(file).expanduser()
-    document = read_yaml_document(path)
+    document = read_yaml(path)
     return laid_over(parse_job(document.content, document.place, path.parent), given)
 
 

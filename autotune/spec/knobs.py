@@ -15,6 +15,8 @@ from autotune.spec.units import parse_count, parse_flag
 OPTIMIZERS = (*ADAMW_IMPLEMENTATIONS, *ALGORITHMS)
 ATTENTIONS = ("eager", "sdpa", "flash_attention_2")
 _MODEL_SIZE = re.compile(r"(\d+\.?\d*)?\s*(layer|model)s?")
+OFFLOADS = ("offload_optimizer", "offload_param")
+MAIN_KNOBS = ("zero_stage", "micro_batch", "checkpointing")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """Finding a Hugging Face model's config. Its weights are never needed."""
 
+import json
+import math
 from pathlib import Path
+from typing import Any
 
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
@@ -11,7 +14,18 @@ def read_model_config(model: str | Config) -> Config:
     config = model if isinstance(model, dict) else read_json(_locate(model))
     if not isinstance(config.get("model_type"), str):
         raise BadInput("model: its config has no 'model_type'. Add one, like llama.")
-    return _without_hub_kernels(config)
+    return dict(_as_strict_json(_without_hub_kernels(config)))
+
+
+def _as_strict_json(value: Any) -> Any:
+    """Infinity, as in Mamba's configs, is written the way that transformers writes it."""
+    if isinstance(value, dict):
+        return value if "__float__" in value else {key: _as_strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_strict_json, value))
+    if value in ("Infinity", "-Infinity"):  # as Hjson and YAML read the bare word
+        return {"__float__": value}
+    return {"__float__": json.dumps(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _without_hub_kernels(config: Config) -> Config:

@@ -4,9 +4,9 @@ import math
 import re
 
 from autotune.spec.data import Candidate, get_key
-from autotune.spec.ds_config import has_optimizer_block, offloads_optimizer
 from autotune.spec.knobs import divisors
-from autotune.spec.optimizers import ADAMW, ALGORITHMS, about, install_command
+from autotune.spec.optimizer_block import has_optimizer_block, offloads_optimizer
+from autotune.spec.optimizers import ADAMW, ALGORITHMS, algorithm_info, install_command
 from autotune.spec.setup import Setup
 
 _FIRST_ADAM_MINI_THAT_NEEDS_CUDA, _FIRST_ADAM_MINI_THAT_NEEDS_MATRICES = (1, 0, 4), (1, 0, 5)
@@ -22,7 +22,7 @@ def why_not_algorithm(candidate: Candidate, setup: Setup) -> str | None:
 
 
 def needs_package(candidate: Candidate, setup: Setup) -> bool:
-    return bool(about(candidate.get("optimizer")).package) and not has_optimizer_block(candidate, setup)
+    return bool(algorithm_info(candidate.get("optimizer")).package) and not has_optimizer_block(candidate, setup)
 
 
 def _obstacle(candidate: Candidate, setup: Setup) -> str | None:

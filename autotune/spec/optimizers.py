@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from autotune.spec.data import Value
+from autotune.spec.data import Config, Value
 from autotune.spec.errors import BadInput, suggest
 
 
@@ -13,6 +13,12 @@ class Algorithm(NamedTuple):
     package: str | None = None
     extra: str | None = None  # of this distribution, which brings the package
     takes_adams_betas: bool = False
+
+
+class ClientClass(NamedTuple):
+    module: str
+    name: str
+    arguments: Config = {}  # that make it the one which the knob's value means
 
 
 ADAMW = "adamw"
@@ -30,6 +36,17 @@ ALGORITHMS = {
     "muon": Algorithm("Muon", "its matrices need a far higher rate than AdamW's: set muon_lr", takes_adams_betas=True),
 }
 _ALL = ALGORITHMS | {ADAMW: Algorithm("AdamW", "rates do not carry over between algorithms", takes_adams_betas=True)}
+CLIENT_CLASSES = {
+    "adamw_torch": ClientClass("torch.optim", "AdamW"),
+    "adamw_torch_fused": ClientClass("torch.optim", "AdamW", {"fused": True}),
+    "adamw_fused": ClientClass("deepspeed.ops.adam", "FusedAdam"),
+    "adamw_cpu": ClientClass("deepspeed.ops.adam", "DeepSpeedCPUAdam"),
+    # As the Trainer has it: driven by the learning rate and its schedule.
+    "adafactor": ClientClass("transformers", "Adafactor", {"scale_parameter": False, "relative_step": False}),
+    "adam_mini": ClientClass("adam_mini", "Adam_mini"),
+    "adamw_8bit": ClientClass("bitsandbytes.optim", "AdamW8bit"),
+    "lion": ClientClass("bitsandbytes.optim", "Lion32bit"),
+}
 PACKAGES = sorted({algorithm.package for algorithm in ALGORITHMS.values() if algorithm.package})
 
 # Adam-mini finds queries and keys by these names, and gives each of their heads one rate.
@@ -52,18 +69,22 @@ def algorithm_of(optimizer: Value | None) -> str:
     return str(optimizer) if optimizer in ALGORITHMS else ADAMW
 
 
-def about(optimizer: Value | None) -> Algorithm:
+def algorithm_info(optimizer: Value | None) -> Algorithm:
     return _ALL[algorithm_of(optimizer)]
 
 
+def as_arguments(options: Config) -> list[str]:
+    return [f"{key}={value!r}" for key, value in options.items()]
+
+
 def install_command(optimizer: Value) -> str:
-    return f'pip install ".[{about(optimizer).extra}]"'
+    return f'pip install ".[{algorithm_info(optimizer).extra}]"'
 
 
 def why_not_installed(optimizers: Iterable[Value], versions: Mapping[str, str]) -> str | None:
     """`versions` is of the installed packages."""
     for optimizer in optimizers:
-        if (package := about(optimizer).package) and package not in versions:
+        if (package := algorithm_info(optimizer).package) and package not in versions:
             return f"{optimizer} needs the {package} package, which is not installed. Run {install_command(optimizer)}"
     return None
 
@@ -72,8 +93,8 @@ def change_of_algorithm(optimizer: Value | None, today: Value | None) -> str | N
     """What a user must hear first about an answer that does not train with their algorithm."""
     if algorithm_of(optimizer) == algorithm_of(today):
         return None
-    new = about(optimizer)
+    new = algorithm_info(optimizer)
     return (
-        f"{OTHER_ALGORITHM}{new.title} in place of {about(today).title}, which changes what is learned. "
+        f"{OTHER_ALGORITHM}{new.title} in place of {algorithm_info(today).title}, which changes what is learned. "
         f"Its learning rate needs your attention: {new.rate_advice}."
     )

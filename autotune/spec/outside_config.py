@@ -3,19 +3,10 @@
 import shlex
 
 from autotune.spec.data import Candidate, Config, get_key
-from autotune.spec.ds_config import CLIENT_OPTIMIZER
+from autotune.spec.optimizer_block import CLIENT_OPTIMIZER
+from autotune.spec.optimizers import CLIENT_CLASSES, as_arguments
 
-_CLIENT_OPTIMIZERS = {
-    "adamw_torch": "torch.optim.AdamW(parameters, {})",
-    "adamw_torch_fused": "torch.optim.AdamW(parameters, fused=True, {})",
-    "adamw_fused": "deepspeed.ops.adam.FusedAdam(parameters, {})",
-    "adamw_cpu": "deepspeed.ops.adam.DeepSpeedCPUAdam(parameters, {})",
-    "adafactor": "transformers.Adafactor(parameters, scale_parameter=False, relative_step=False, {})",
-    "adam_mini": "adam_mini.Adam_mini(model.named_parameters(), dim=config.hidden_size, "
-    "n_heads=config.num_attention_heads, {})",
-    "adamw_8bit": "bitsandbytes.optim.AdamW8bit(parameters, {})",
-    "lion": "bitsandbytes.optim.Lion32bit(parameters, {})",
-}
+_ADAM_MINI_TAKES = "model.named_parameters(), dim=config.hidden_size, n_heads=config.num_attention_heads"
 _UNDER_ZERO = {
     "adafactor": "ZeRO gives Adafactor flat shards, so it keeps 4 bytes a parameter and does not factor its updates",
     "adam_mini": "use adam-mini 1.0.3, and set optimizer.world_size to the number of ranks: it counts one node's GPUs",
@@ -49,6 +40,10 @@ def _optimizer_steps(knobs: Candidate, ds_config: Config) -> list[str]:
         steps.append("pass none to deepspeed.initialize, which makes Muon from the config's optimizer block")
     elif "optimizer" in knobs and not ds_config.get("optimizer"):
         settings = get_key(ds_config, f"{CLIENT_OPTIMIZER}.params", {})
-        arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items())
-        steps.append(f"pass {_CLIENT_OPTIMIZERS[name].format(arguments or '...')} to deepspeed.initialize")
+        module, class_name, fixed = CLIENT_CLASSES[name]
+        first = _ADAM_MINI_TAKES if name == "adam_mini" else "parameters"
+        # Without settings of the config's, the rate and the decay are the user's own.
+        given = as_arguments(settings) if settings else ["lr=...", "weight_decay=..."]
+        call = f"{module}.{class_name}({', '.join([first, *as_arguments(fixed), *given])})"
+        steps.append(f"pass {call} to deepspeed.initialize")
     return steps + ([_UNDER_ZERO[name]] if name in _UNDER_ZERO and knobs["zero_stage"] else [])

@@ -31,7 +31,7 @@ class Prediction(Estimate):
             **dict(estimate),
             parameters=setup.facts.parameters,
             trainable_parameters=setup.facts.trainable_parameters,
-            fits=fit.load(estimate, setup) <= 1 if setup.memory_bytes or setup.host_memory_bytes else None,
+            fits=fit.share_of_limit(estimate, setup) <= 1 if setup.memory_bytes or setup.host_memory_bytes else None,
             tight=fit.is_tight(estimate, setup),
             allowance_bytes=fit.allowance(estimate, setup),
             predicted_step_seconds=estimate.step_seconds,
@@ -53,7 +53,7 @@ class PlanAnswer(Data):
     format: int = FORMAT
     measured: Literal[False] = False
     status: Literal["ok", "nothing_fits"]
-    find: Literal["gpus", "seq_len"] | None
+    find: Literal["gpus", "seq_len"] | None = None
     gpus: int
     seq_len: int
     shortlist: list[Prediction]  # predicted fastest first

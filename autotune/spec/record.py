@@ -78,5 +78,9 @@ class Record(Data):
         return self.status != "interrupted"
 
     @property
+    def trained(self) -> bool:
+        return self.status in ("ok", "slow")
+
+    @property
     def out_of_memory(self) -> bool:
         return self.status in ("oom", "host_oom")

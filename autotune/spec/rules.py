@@ -1,8 +1,8 @@
 """Which values cannot run for a job, and why."""
 
 from autotune.spec.data import Candidate, Value, get_key
-from autotune.spec.ds_config import OFFLOADS, TORCH_OPTIMIZERS, offloads_optimizer, optimizer_is_a_knob, optimizer_of
-from autotune.spec.knobs import divisors
+from autotune.spec.knobs import OFFLOADS, divisors
+from autotune.spec.optimizer_block import TORCH_OPTIMIZERS, offloads_optimizer, optimizer_is_a_knob, optimizer_of
 from autotune.spec.optimizer_rules import why_not_algorithm
 from autotune.spec.optimizers import ALGORITHMS
 from autotune.spec.setup import Setup

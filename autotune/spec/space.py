@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from autotune.spec.data import Candidate, Value
-from autotune.spec.ds_config import TORCH_OPTIMIZERS, knobs_of_base, offloads_optimizer, optimizer_of
+from autotune.spec.data import Candidate, Config, Value
+from autotune.spec.ds_config import knobs_of_base
 from autotune.spec.errors import BadInput
 from autotune.spec.knobs import KNOBS, applies, effect_of, in_elements, show_value
+from autotune.spec.optimizer_block import TORCH_OPTIMIZERS, offloads_optimizer, optimizer_of
 from autotune.spec.optimizer_rules import needs_package
 from autotune.spec.optimizers import ADAMW, ALGORITHMS, algorithm_of, why_not_installed
 from autotune.spec.rules import why_not_together, why_not_value
@@ -23,6 +24,7 @@ class Space:
 
     def __init__(self, setup: Setup, listing: Listing, baseline: Candidate, pins: Candidate) -> None:
         self.setup = setup
+        self.given: Config = {"knobs": listing, "baseline": baseline, "set": pins}
         self.notes: list[str] = []
         self.pins = self._checked(pins, "set")
         self._today = self._baseline_values(self._checked(baseline, "baseline"))

@@ -5,7 +5,7 @@ from pathlib import Path
 from autotune.spec.data import Config, Value
 from autotune.spec.document import Document
 from autotune.spec.errors import BadInput, suggest
-from autotune.spec.files import read_yaml_document
+from autotune.spec.files import read_yaml
 from autotune.spec.knobs import find_knob, parse_value
 
 AUTO = "auto"
@@ -27,7 +27,7 @@ def read_space(space: str | Config) -> Listing:
     path = named.get(space, Path(space))
     if not path.exists():
         raise BadInput(f"space: '{space}' is neither a file nor a named space. {suggest(space, named)}")
-    return _listing(read_yaml_document(path))
+    return _listing(read_yaml(path))
 
 
 def _listing(document: Document) -> Listing:

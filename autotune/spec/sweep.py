@@ -16,7 +16,7 @@ from autotune.spec import clock
 from autotune.spec.data import Config, Data
 from autotune.spec.document import Document
 from autotune.spec.errors import BadInput
-from autotune.spec.files import read_yaml_document
+from autotune.spec.files import read_yaml
 from autotune.spec.job import Job, Seconds, Text, job_content, laid_over, parse_job, read_job
 from autotune.spec.units import parse_duration
 from autotune.spec.validation import validated
@@ -80,15 +80,15 @@ class Sweep(Data):
     def zone(self) -> dt.tzinfo:
         return clock.zone_of(self.timezone)
 
-    def deadline(self, start: float) -> float:
-        """In Unix time. `until` is on the wall clock, and a duration is time that passes."""
-        by_clock = clock.next_time_of_day(start, self.until, self.zone) if self.until is not None else math.inf
+    def deadline(self, start: float, asked_at: float | None = None) -> float:
+        """In Unix time. `until` is the next on the wall clock when it was asked for. A duration is time that passes."""
+        by_clock = math.inf if self.until is None else clock.next_time_of_day(asked_at or start, self.until, self.zone)
         return min(by_clock, start + (self.seconds or math.inf))
 
 
 def read_sweep(file: str, options: Config) -> Sweep:
     path = Path(file).expanduser()
-    document = read_yaml_document(path)
+    document = read_yaml(path)
     content = dict(document.content)
     if options.keys() & {"time", "until"}:
         content |= {"time": None, "until": None}

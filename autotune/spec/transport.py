@@ -4,11 +4,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from autotune.spec.command import scripts_digest
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
 from autotune.spec.inputs import Inputs
 from autotune.spec.job import Job, job_content, parse_job
+from autotune.spec.script_files import scripts_digest
 from autotune.spec.workload import Factory
 
 _OF_THIS_MACHINE = ("out", "server")

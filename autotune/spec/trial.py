@@ -17,7 +17,7 @@ _LOW_LOSS_SCALE_POWER = 4
 _UPDATES_OF_VARYING_LENGTH = 5
 
 
-class Schedule(Data):
+class TrialLength(Data):
     """How long a trial trains, in applied updates."""
 
     warm_up: int = 2  # Adam's state appears in the first update, so the peak needs a second
@@ -50,7 +50,7 @@ class Trial(Data):
     seed: int
     knobs: Candidate
     ds_config: Config
-    schedule: Schedule = Schedule()
+    length: TrialLength = TrialLength()
     purpose: Purpose = "search"
     estimate: Estimate | None = None
     lora: Lora | None = None
@@ -59,7 +59,7 @@ class Trial(Data):
     script: Script | None = None
 
     @classmethod
-    def of(cls, setup: Setup, candidate: Candidate, schedule: Schedule | None = None, **fields: Any) -> "Trial":
+    def of(cls, setup: Setup, candidate: Candidate, length: TrialLength | None = None, **fields: Any) -> "Trial":
         # A check needs weights and batches of its own, so it runs in our loop.
         script = None if fields.get("purpose") == "check" else setup.script
         return cls(
@@ -73,7 +73,7 @@ class Trial(Data):
             seed=setup.seed,
             knobs=candidate,
             ds_config=build_config(setup, candidate),
-            schedule=_for_script(schedule or Schedule(), script),
+            length=_for_script(length or TrialLength(), script),
             lora=setup.lora,
             generate=setup.generate,
             factory=setup.factory,
@@ -91,7 +91,7 @@ class Trial(Data):
 
     @property
     def accumulation_run(self) -> int:
-        return min(self.accumulation, self.schedule.most_accumulation or self.accumulation)
+        return min(self.accumulation, self.length.most_accumulation or self.accumulation)
 
     @property
     def micro_steps_left_out(self) -> int:
@@ -115,9 +115,9 @@ class Trial(Data):
         return config
 
 
-def _for_script(schedule: Schedule, script: Script | None) -> Schedule:
+def _for_script(length: TrialLength, script: Script | None) -> TrialLength:
     survey = script.survey if script else None
     if survey and survey.lengths_vary:  # whole updates, and always as many, so that all trials time the same tokens
         timed = dict.fromkeys(("least_timed", "most_timed"), _UPDATES_OF_VARYING_LENGTH)
-        return schedule.model_copy(update=timed | {"most_accumulation": None})
-    return schedule.model_copy(update={"most_accumulation": None}) if survey and survey.sets_accumulation else schedule
+        return length.model_copy(update=timed | {"most_accumulation": None})
+    return length.model_copy(update={"most_accumulation": None}) if survey and survey.sets_accumulation else length

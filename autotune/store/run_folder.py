@@ -1,6 +1,9 @@
 """One run on disk. Its records are the truth: everything else is rebuilt from them."""
 
 import contextlib
+import io
+import itertools
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,11 +12,12 @@ from autotune.spec.errors import BadInput
 from autotune.spec.outcome import FORMAT, Outcome
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
+from autotune.spec.space import Space
 from autotune.spec.trial import Trial
 from autotune.store.atomic import write_json
 from autotune.store.stored import locked, read_stored, read_stored_json
 
-_OUTPUTS = ("result.json", "ds_config.json", "trials.csv", "report.html", "setup.json", "trials")
+_OUTPUTS = ("result.json", "ds_config.json", "trials.csv", "report.html", "setup.json", "space.json", "trials")
 
 
 class RunFolder:
@@ -65,6 +69,16 @@ class RunFolder:
     def save_setup(self, setup: Setup) -> None:
         write_json(self.path / "setup.json", setup)
 
+    def save_space(self, space: Space) -> None:
+        self.save_setup(space.setup)
+        write_json(self.path / "space.json", {"format": FORMAT} | space.given)
+
+    def stored_space(self) -> Space | None:
+        if not (self.path / "space.json").exists() or not (setup := self.stored_setup()):
+            return None
+        given = read_stored_json(self.path / "space.json")
+        return Space(setup, given["knobs"], given["baseline"], given["set"])
+
     def trial_folder(self, number: int) -> Path:
         return self.path / "trials" / f"{number:04}"
 
@@ -100,6 +114,28 @@ class RunFolder:
             fix = "Run the same command again to finish it" if self._trial_folders() else "Give a run's --out folder"
             raise BadInput(f"{self.path} has no result.json. {fix}.")
         return read_stored(self.path / "result.json", Outcome)
+
+    def has_newer_trials_than(self, outcome: Outcome | None) -> bool:
+        known = {record.number for record in (*outcome.trials, *outcome.confirmation)} if outcome else set()
+        return any(int(f.name) not in known and (f / "record.json").exists() for f in self._trial_folders())
+
+    def packed_trials(self) -> bytes:
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            for path in self.path.glob("trials/*/[!.]*"):
+                archive.write(path, path.relative_to(self.path / "trials"))
+        return packed.getvalue()
+
+    def take_trials(self, packed: bytes) -> None:
+        """Of a run that was made elsewhere. An earlier run in this folder moves to earlier/N."""
+        if self._trial_folders():
+            aside = next(path for n in itertools.count(1) if not (path := self.path / "earlier" / str(n)).exists())
+            aside.mkdir(parents=True)
+            for name in _OUTPUTS:
+                if (self.path / name).exists():
+                    (self.path / name).rename(aside / name)
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            archive.extractall(self.path / "trials")  # which keeps every name inside that folder
 
     def _trial_folders(self) -> list[Path]:
         folders = [folder for folder in self.path.glob("trials/*") if folder.name.isdecimal()]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from autotune.spec.errors import BadInput
-from autotune.spec.summary import SweepSummary
+from autotune.spec.sweep_summary import SweepSummary
 from autotune.store.atomic import write_json
 from autotune.store.stored import locked, read_stored
 

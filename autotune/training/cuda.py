@@ -6,6 +6,7 @@ import subprocess
 from typing import Any
 
 import torch
+from deepspeed.accelerator import get_accelerator
 
 from autotune.spec.data import Config
 from autotune.spec.units import MIB, format_size
@@ -66,16 +67,21 @@ class CudaDevice(Device):
                 f"GPU {index} is busy: it has {format_size(self._free_at_start)} free, "
                 f"and the limit is {format_size(limit)}"
             )
+        self._reset_peaks = torch.cuda.reset_peak_memory_stats
         torch.cuda.set_device(index)
 
     def start(self) -> None:
         self.highest([0.0])  # NCCL allocates its buffers in the first collective
         self._cap_allocator()
+        # DeepSpeed resets the peaks whenever it logs them, and so may a script.
+        torch.cuda.reset_peak_memory_stats = torch.cuda.memory.reset_peak_memory_stats = lambda device=None: None
+        if self._cap:  # DeepSpeed chooses by this whether to flatten parameters on the GPU, as on a card of that size
+            get_accelerator().available_memory = self._room_under_the_cap
 
     def take_peak(self) -> int:
         stats = torch.cuda.memory_stats_as_nested_dict(self._index)
         self._reserved = max(self._reserved, stats["reserved_bytes"]["all"]["peak"])
-        torch.cuda.reset_peak_memory_stats(self._index)
+        self._reset_peaks(self._index)
         return int(stats["allocated_bytes"]["all"]["peak"])
 
     def end_warm_up(self) -> None:
@@ -102,6 +108,9 @@ class CudaDevice(Device):
     def failure_report(self) -> Config:
         free, total = torch.cuda.mem_get_info(self._index)
         return {"device_nearly_full": free < (1 - _NEARLY_FULL) * total}
+
+    def _room_under_the_cap(self, device_index: int | None = None) -> int:
+        return max(0, (self._cap or 0) - int(torch.cuda.memory_allocated(self._index)))
 
     def _cap_allocator(self) -> None:
         if not self._limit:

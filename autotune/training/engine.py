@@ -7,8 +7,8 @@ import deepspeed
 from deepspeed.accelerator import get_accelerator
 
 from autotune.spec.data import Candidate, Config, get_key
-from autotune.spec.ds_config import CLIENT_OPTIMIZER, ops_needed
 from autotune.spec.errors import BadInput
+from autotune.spec.optimizer_block import CLIENT_OPTIMIZER, ops_needed
 from autotune.training import ops
 from autotune.training.model_knobs import configure_model
 from autotune.training.optimizers import client_optimizer, leave_muon_uncompiled

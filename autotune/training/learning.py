@@ -7,7 +7,7 @@ import deepspeed
 import torch
 
 from autotune.spec.data import Config
-from autotune.spec.ds_config import optimizer_is_a_knob
+from autotune.spec.optimizer_block import optimizer_is_a_knob
 from autotune.training.layers import width_of
 
 _SAMPLED_WEIGHTS = 256

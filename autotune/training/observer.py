@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from autotune.spec.data import Config, Phase
-from autotune.spec.trial import Schedule
+from autotune.spec.trial import TrialLength
 from autotune.training.device import Device
 from autotune.training.engine import gather_for_saving
 
@@ -27,7 +27,7 @@ class Observer:
     """Wraps an engine's forward, backward and step. The loop that drives them goes on until `done`."""
 
     def __init__(
-        self, device: Device, schedule: Schedule, on_phase: Callable[[Phase], None], left_out: int = 0
+        self, device: Device, length: TrialLength, on_phase: Callable[[Phase], None], left_out: int = 0
     ) -> None:
         """`left_out` is how many micro steps an update lacks, which are then extrapolated."""
         self.done = False
@@ -37,7 +37,7 @@ class Observer:
         self.share_of_tokens: Callable[[], float] = lambda: 1.0
         self._left_out = left_out
         self._device = device
-        self._schedule = schedule
+        self._length = length
         self._on_phase = on_phase
         self._rehearsals: list[tuple[Phase, Callable[[], object]]] = []
         self._peaks: dict[Phase, int] = {}
@@ -75,7 +75,7 @@ class Observer:
                 self._end_update(engine.was_step_applied())
 
         engine.forward, engine.backward, engine.step = observed_forward, observed_backward, observed_step
-        if self._schedule.gathers_weights:
+        if self._length.gathers_weights:
             self.rehearse("save", lambda: gather_for_saving(engine))
         self._begin_update()
 
@@ -94,7 +94,7 @@ class Observer:
 
     @property
     def _warming_up(self) -> bool:
-        return self.applied < self._schedule.warm_up
+        return self.applied < self._length.warm_up
 
     def _watched(self, phase: Phase, call: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(call)
@@ -158,14 +158,12 @@ class Observer:
         if not self._warming_up:
             self._time_update(seconds, micro_step, share)
         self.applied += 1
-        if self.applied == self._schedule.warm_up:
+        if self.applied == self._length.warm_up:
             for phase, call in self._rehearsals:
                 self._watched(phase, call)()
             self._device.end_warm_up()
-        schedule, timed = self._schedule, self._update_seconds
-        self.done = not self._warming_up and (
-            schedule.is_enough(timed, self._timed_seconds) or schedule.is_too_slow(timed)
-        )
+        length, timed = self._length, self._update_seconds
+        self.done = not self._warming_up and (length.is_enough(timed, self._timed_seconds) or length.is_too_slow(timed))
 
     def _time_update(self, seconds: float, micro_step: float, share: float) -> None:
         self._timed_seconds += seconds

@@ -8,22 +8,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
 
 from autotune.spec.base_config import TRAINER_LEARNING_RATE
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
-from autotune.spec.optimizers import QUERY_KEY_NAMES, why_not_installed
+from autotune.spec.optimizers import CLIENT_CLASSES, QUERY_KEY_NAMES, why_not_installed
 
-_CLASSES = {
-    "adafactor": ("transformers.optimization", "Adafactor"),
-    "adam_mini": ("adam_mini", "Adam_mini"),
-    "adamw_8bit": ("bitsandbytes.optim", "AdamW8bit"),
-    "lion": ("bitsandbytes.optim", "Lion32bit"),
-}
-_NAMES = {class_name: name for name, (_, class_name) in _CLASSES.items()} | {
-    "FusedAdam": "adamw_fused",
-    "DeepSpeedCPUAdam": "adamw_cpu",
+_NAMES = {found.name: name for name, found in CLIENT_CLASSES.items()} | {
     "FusedLion": "lion",
     "DeepSpeedCPULion": "lion",
     "MuonWithAuxAdam": "muon",
@@ -34,21 +25,13 @@ def client_optimizer(name: str, parameters: list[Any], options: Config, model: A
     """`parameters` may be groups. Adam-mini needs the `model` too, for their names."""
     # These classes have different defaults, which must not change what is learned.
     options = {"lr": TRAINER_LEARNING_RATE, "weight_decay": 0.0} | options
-    if name == "adamw_cpu":
-        return DeepSpeedCPUAdam(parameters, **options)
-    if name == "adamw_fused":
-        return FusedAdam(parameters, **options)
     if name == "adam_mini":
         return _adam_mini(model, parameters, options)
-    if name == "adafactor":  # as the Trainer has it: driven by the learning rate and its schedule
-        options = {"scale_parameter": False, "relative_step": False} | options
-    if name in _CLASSES:
-        return optimizer_class(name)(parameters, **options)
-    return torch.optim.AdamW(parameters, fused=True if name == "adamw_torch_fused" else None, **options)
+    return optimizer_class(name)(parameters, **CLIENT_CLASSES[name].arguments | options)
 
 
 def optimizer_class(name: str) -> Any:
-    module, class_name = _CLASSES[name]
+    module, class_name, _ = CLIENT_CLASSES[name]
     try:
         return getattr(importlib.import_module(module), class_name)
     except ModuleNotFoundError as error:

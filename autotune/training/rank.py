@@ -59,7 +59,7 @@ class Rank:
             self._device = device
             _join_ranks(device, rendezvous)
             device.start()
-            self._observer = observer = Observer(device, trial.schedule, on_phase, trial.micro_steps_left_out)
+            self._observer = observer = Observer(device, trial.length, on_phase, trial.micro_steps_left_out)
             if trial.script:
                 ScriptRun(trial, trial.script, device, observer, self._end).run()
             from autotune.training.loop import Loop  # it imports transformers, which a script must be first to do

@@ -22,7 +22,9 @@ def model_class_and_config(model: Config) -> tuple[Any, Any]:
         known = suggest(model_type, transformers.CONFIG_MAPPING)
         hint = known if known.startswith("Did") else "Models with their own code are not supported."
         raise BadInput(f"transformers {transformers.__version__} has no model_type '{model_type}'. {hint}")
-    config = transformers.CONFIG_MAPPING[model_type].from_dict(dict(model))
+    config = transformers.CONFIG_MAPPING[model_type].from_dict(
+        transformers.PreTrainedConfig._decode_special_floats(model)
+    )
     config.use_cache = config.get_text_config().use_cache = False
     seq2seq = getattr(config, "is_encoder_decoder", False)
     if seq2seq and getattr(config, "decoder_start_token_id", None) is None:

@@ -15,7 +15,7 @@ from autotune.report.export.winner import Winner
 from autotune.report.summary import Section
 from autotune.spec.data import Data
 from autotune.spec.errors import BadInput, suggest
-from autotune.spec.optimizers import OTHER_ALGORITHM, about
+from autotune.spec.optimizers import OTHER_ALGORITHM, algorithm_info
 
 FRAMEWORKS = {
     "deepspeed": for_deepspeed.bundle,
@@ -82,7 +82,7 @@ def _cautions(winner: Winner) -> list[str]:
     said = [note for note in winner.notes if note.startswith(OTHER_ALGORITHM)]
     if not winner.best.confirmed:
         said.append("The run ended before this config was confirmed at its real accumulation count.")
-    if winner.client_optimizer and (package := about(winner.client_optimizer).package):
+    if winner.client_optimizer and (package := algorithm_info(winner.client_optimizer).package):
         version = winner.best.versions.get(package)
         said.append(
             f"The optimizer needs the {package} package{f', which was {version} in the trials' if version else ''}."

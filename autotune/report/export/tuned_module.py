@@ -2,18 +2,10 @@
 
 from autotune.report.export.bundle import CONFIG_FILE
 from autotune.report.export.winner import Winner
+from autotune.spec.optimizers import CLIENT_CLASSES, as_arguments
 
 MODULE_FILE = "tuned.py"
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
-_OPTIMIZERS = {  # its module, its class, and the arguments that make it the one that ran
-    "adamw_torch": ("torch.optim", "AdamW", ""),
-    "adamw_torch_fused": ("torch.optim", "AdamW", "fused=True, "),
-    "adamw_fused": ("deepspeed.ops.adam", "FusedAdam", ""),
-    "adamw_cpu": ("deepspeed.ops.adam", "DeepSpeedCPUAdam", ""),
-    "adafactor": ("transformers.optimization", "Adafactor", "scale_parameter=False, relative_step=False, "),
-    "adamw_8bit": ("bitsandbytes.optim", "AdamW8bit", ""),
-    "lion": ("bitsandbytes.optim", "Lion32bit", ""),
-}
 
 _ADAM_MINI = """from adam_mini import Adam_mini
 
@@ -123,11 +115,12 @@ def make_optimizer(winner: Winner) -> str:
     options = f'options = {settings!r} | {{"lr": lr}} | options'
     if name == "adam_mini":
         return function(f"make_optimizer(model, *, {rate}, **options)", "The optimizer that ran.", options, _ADAM_MINI)
-    module, class_name, arguments = _OPTIMIZERS[name]
+    module, class_name, fixed = CLIENT_CLASSES[name]
+    arguments = ", ".join([*as_arguments(fixed), "**options"])
     return function(
         f"make_optimizer(model, groups=None, *, {rate}, **options)",
         "The optimizer that ran, for your parameter groups or for all trainable parameters.",
         f"from {module} import {class_name}\n",
         options,
-        f"return {class_name}(groups or [p for p in model.parameters() if p.requires_grad], {arguments}**options)",
+        f"return {class_name}(groups or [p for p in model.parameters() if p.requires_grad], {arguments})",
     )

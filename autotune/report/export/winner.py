@@ -5,7 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from autotune.spec.data import Config, flatten, get_key, set_key
-from autotune.spec.ds_config import CLIENT_OPTIMIZER
+from autotune.spec.optimizer_block import CLIENT_OPTIMIZER
 from autotune.spec.outcome import Best
 from autotune.spec.setup import Setup
 

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from autotune.report.page import style
 from autotune.report.page.render import Basis, Chart
-from autotune.report.summary import phase_name
+from autotune.report.summary import describe_extra_memory, phase_name
 from autotune.spec.data import Config, Phase
 from autotune.spec.estimate import HOLDER_NAMES, Estimate, Timeline
 from autotune.spec.knobs import show_value
 from autotune.spec.outcome import Effect
-from autotune.spec.units import format_size
 
 _MOST_EFFECTS = 12
 
@@ -54,6 +53,22 @@ def memory_over_a_step(timeline: Timeline, measured: Mapping[Phase, int], limit:
     return Chart("Memory over one step", f"What holds it in {whose}, by a dry run.", bases, plot)
 
 
+def peaks_by_phase(peaks: Mapping[Phase, int], limit: int | None) -> Chart:
+    unit, name = style.unit_for(peaks.values())
+    bars = {
+        "type": "bar",
+        "name": "peak",
+        "x": list(map(phase_name, peaks)),
+        "y": [peak / unit for peak in peaks.values()],
+        "marker": {"color": style.MEASURED},
+    }
+    near_limit = limit / unit if limit and limit < 2 * max(peaks.values()) else None
+    plot = style.plot([bars], "", name, bargap=0.4, shapes=style.limit_line("y", near_limit))
+    return Chart(
+        "Memory over one step", "The answer's peaks. Only a dry run shows what holds them.", ["measured"], plot
+    )
+
+
 def peaks_by_holder(estimates: Mapping[str, Estimate], limit: int | None, caption: str) -> Chart:
     unit, name = style.unit_for(estimate.peak_bytes for estimate in estimates.values())
     data = [
@@ -92,49 +107,40 @@ def time_of_a_step(seconds: Mapping[str, Mapping[str, float]], basis: Basis) -> 
     return Chart("Where a step's time goes", "For one optimizer step. Shorter is better.", [basis], plot)
 
 
-def knob_effects(effects: Sequence[Effect]) -> Chart:
-    effects = effects[:_MOST_EFFECTS]
-    labels = [f"{e.knob} {show_value(e.value)}<br>against {show_value(e.against)}" for e in effects]
-    bases: list[Basis] = [basis for basis in ("measured", "predicted") if any(e.basis == basis for e in effects)]
-    data: list[Config] = []
-    for basis in bases:
-        own = [(label, effect) for label, effect in zip(labels, effects, strict=True) if effect.basis == basis]
-        data.append(
-            {
-                "type": "bar",
-                "orientation": "h",
-                "name": basis,
-                "y": [label for label, _ in own],
-                "x": [math.log2(effect.speed_ratio) * effect.is_clear for _, effect in own],
-                "text": [_effect_text(effect) for _, effect in own],
-                "textposition": "outside",
-                "textfont": {"color": style.MEASURED}
-                if basis == "measured"
-                else {"color": style.PREDICTED, "style": "italic"},
-                "constraintext": "none",
-                "cliponaxis": False,
-                "hoverinfo": "skip",
-                "marker": {"color": style.MEASURED} if basis == "measured" else style.hatched(),
-            }
-        )
-    gains = [x for trace in data for x in trace["x"]]
-    reach = max(0.2, *map(abs, gains))
-    # The labels need room beside the bars.
-    x_axis = {
-        "range": [min(gains) - 1.6 * reach if min(gains) < 0 else 0, max(0, *gains) + 1.6 * reach],
-        "visible": False,
-    }
-    y_axis = _TOP_DOWN | {"categoryorder": "array", "categoryarray": labels, "tickfont": {"size": 11}, "dtick": 1}
-    caption = "What each value of the answer does to speed and memory, against another value."
-    return Chart(
-        "Which knob matters", caption, bases, style.plot(data, "", "", xaxis=x_axis, yaxis=y_axis, barmode="overlay")
-    )
+def knob_effects(effects: Sequence[Effect], peak_bytes: int) -> Chart:
+    labelled = {_effect_label(effect): effect for effect in effects[:_MOST_EFFECTS]}
+    bases: list[Basis] = [b for b in ("measured", "predicted") if any(e.basis == b for e in labelled.values())]
+    bars = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": basis,
+            "y": [label for label, effect in labelled.items() if effect.basis == basis],
+            "x": [math.log2(e.speed_ratio) * e.is_clear for e in labelled.values() if e.basis == basis],
+            "hoverinfo": "skip",
+            "marker": {"color": style.MEASURED} if basis == "measured" else style.hatched(),
+        }
+        for basis in bases
+    ]
+    words = [_effect_beside(label, effect, peak_bytes) for label, effect in labelled.items()]
+    x_axis = {"showticklabels": False, "showgrid": False, "rangemode": "tozero"}
+    y_axis = _TOP_DOWN | {"categoryarray": list(labelled), "tickfont": {"size": 11}, "dtick": 1, "showgrid": False}
+    margin = {"l": 10, "r": 160, "t": 10, "b": 10}
+    plot = style.plot(bars, "", "", xaxis=x_axis, yaxis=y_axis, barmode="overlay", annotations=words, margin=margin)
+    caption = "Each value of the answer, against another. To the right is faster."
+    return Chart("Which knob matters", caption, bases, plot, rows=len(labelled))
 
 
-def _effect_text(effect: Effect) -> str:
-    speed = f"{effect.speed_ratio:.2f}x" if effect.is_clear else "no clear effect"
-    memory = f"{'+' if effect.extra_bytes >= 0 else '-'}{format_size(abs(effect.extra_bytes))}"
-    return f"{speed}, {memory}" + "<br>the other does not fit" * (not effect.other_fits)
+def _effect_label(effect: Effect) -> str:
+    against = show_value(effect.against) + " (does not fit)" * (not effect.other_fits)
+    return f"{effect.knob}={show_value(effect.value)} <br>against {against} "
+
+
+def _effect_beside(label: str, effect: Effect, peak_bytes: int) -> Config:
+    speed = f"{effect.speed_ratio:.2f}x the speed" if effect.is_clear else "no clear effect on speed"
+    font = {"color": style.MEASURED} if effect.basis == "measured" else {"color": style.PREDICTED, "style": "italic"}
+    place = {"xref": "paper", "x": 1, "xanchor": "left", "y": label, "align": "left", "showarrow": False}
+    return place | {"text": f"{speed}<br>{describe_extra_memory(effect, peak_bytes)}", "font": font | {"size": 11}}
 
 
 _TOP_DOWN: Config = {"autorange": "reversed", "type": "category"}

@@ -1,10 +1,8 @@
 """A plan's page. Every figure on it is a prediction."""
 
-import json
-
 from autotune.report import predictions
 from autotune.report.page import cells, charts, style
-from autotune.report.page.render import Cell, Chart, Figure, Page, Table
+from autotune.report.page.render import Cell, Chart, Figure, Page, Table, config_text
 from autotune.report.summary import describe_setup
 from autotune.spec import fit
 from autotune.spec.knobs import describe
@@ -25,7 +23,7 @@ def plan_page(answer: PlanAnswer) -> Page:
         warnings=[predictions.NOT_MEASURED],
         figures=_figures(answer, first) if first else [],
         answer=[section for section in sections if section.title.startswith(_AT_THE_TOP)],
-        paste=("planned_ds_config.json", json.dumps(first.ds_config, indent=2)) if first else None,
+        paste=("planned_ds_config.json", config_text(first.ds_config)) if first else None,
         charts=_charts(answer, named),
         table=_table(named),
         details=[section for section in sections if section.title.startswith(_BELOW)],
@@ -35,8 +33,11 @@ def plan_page(answer: PlanAnswer) -> Page:
 def _figures(answer: PlanAnswer, first: Prediction) -> list[Figure]:
     limit, needed = answer.setup.memory_bytes, first.peak_bytes + first.allowance_bytes
     room = f"{format_size(needed)} with what is outside the tensors, of {format_size(limit)}" if limit else ""
+    where = f"on {answer.setup.card.name}"
+    if answer.baseline and answer.baseline.fits is False:
+        where += ", where the baseline does not fit"
     figures = [
-        Figure("Tokens a second", f"~{first.predicted_tokens_per_s:,.0f}", f"on {answer.setup.card.name}", "predicted"),
+        Figure("Tokens a second", f"~{first.predicted_tokens_per_s:,.0f}", where, "predicted"),
         Figure(
             "Peak memory", f"~{format_size(first.peak_bytes)}", room, "predicted", needed / limit if limit else None
         ),
@@ -54,10 +55,9 @@ def _charts(answer: PlanAnswer, named: dict[str, Prediction]) -> list[Chart]:
         found.append(charts.memory_over_a_step(answer.timeline, {}, limit, whose))
     found.append(charts.peaks_by_holder(named, limit, "On the fullest device."))
     if answer.shortlist:
-        found.append(
-            charts.time_of_a_step({name: entry.predicted_seconds for name, entry in named.items()}, "predicted")
-        )
-    return found + ([charts.knob_effects(answer.effects)] if answer.effects else [])
+        fitting = {name: entry.predicted_seconds for name, entry in named.items() if entry.fits is not False}
+        found.append(charts.time_of_a_step(fitting, "predicted"))
+    return found + ([charts.knob_effects(answer.effects, answer.shortlist[0].peak_bytes)] if answer.effects else [])
 
 
 def _speed_against_memory(named: dict[str, Prediction], limit: int | None) -> Chart:

@@ -1,5 +1,6 @@
 """The parts of a page, and its HTML."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -36,6 +37,7 @@ class Chart:
     caption: str
     bases: list[Basis]
     plot: Config  # as Plotly takes it
+    rows: int = 0  # of two lines of text, which it must be high enough for
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,13 @@ class Page:
     charts: list[Chart] = field(default_factory=list)
     table: Table | None = None
     details: list[Section] = field(default_factory=list)
+
+
+def config_text(config: Config) -> str:
+    """JSON that is short enough to read at a glance, with what was tuned first."""
+    zero = json.dumps(config.get("zero_optimization", {}), indent=2).replace("\n", "\n  ")
+    others = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in config.items() if key != "zero_optimization"]
+    return "{\n  " + ",\n  ".join([f'"zero_optimization": {zero}', *others]) + "\n}"
 
 
 def render_page(page: Page) -> str:

@@ -1,6 +1,5 @@
 """A run's page."""
 
-import json
 import os
 import re
 from dataclasses import replace
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from autotune.report import summary
 from autotune.report.page import cells, charts, trial_charts
-from autotune.report.page.render import Cell, Chart, Figure, Page, Table, render_page
+from autotune.report.page.render import Cell, Chart, Figure, Page, Table, config_text, render_page
 from autotune.report.table import as_csv, trial_table
 from autotune.spec import fit
 from autotune.spec.knobs import describe
@@ -35,10 +34,11 @@ def top_of_run(outcome: Outcome) -> Page:
     return Page(
         headline=summary.headline(outcome),
         job=summary.describe_setup(setup) if setup else outcome.reason,
-        warnings=[summary.CPU_WARNING] * bool(setup and setup.on_cpu),
+        warnings=[outcome.reason] * bool(setup and outcome.status == "failed")
+        + [summary.CPU_WARNING] * bool(setup and setup.on_cpu),
         figures=_figures(outcome, best) if best else [],
         answer=[section for section in sections if section.title in _AT_THE_TOP],
-        paste=("ds_config.json", json.dumps(best.ds_config, indent=2)) if best else None,
+        paste=("ds_config.json", config_text(best.ds_config)) if best else None,
         details=[section for section in sections if section.title not in _AT_THE_TOP],
     )
 
@@ -86,6 +86,8 @@ def _charts(outcome: Outcome) -> list[Chart]:
         found.append(charts.memory_over_a_step(outcome.timeline, measured, limit, whose))
     elif best and best.estimate:
         found.append(charts.peaks_by_holder({"answer": best.estimate}, None, "By a dry run."))
+    elif best and best.phase_peak_bytes:
+        found.append(charts.peaks_by_phase(best.phase_peak_bytes, limit))
     if not best and estimates:
         smallest = sorted(estimates.items(), key=lambda item: item[1].peak_bytes)[:_CLOSEST_SHOWN]
         found.append(charts.peaks_by_holder(dict(smallest), limit, "The configs that came closest."))
@@ -94,7 +96,7 @@ def _charts(outcome: Outcome) -> list[Chart]:
         found.append(
             charts.time_of_a_step({name: dict(r.phase_seconds.items()) for name, r in timed.items()}, "measured")
         )
-        found += [charts.knob_effects(outcome.effects)] if outcome.effects else []
+        found += [charts.knob_effects(outcome.effects, best.peak_bytes or 0)] if outcome.effects else []
         found.append(trial_charts.progress(outcome.trials))
     return found
 
@@ -115,7 +117,7 @@ def _table(outcome: Outcome, folder: Path) -> Table:
                 link=log or (f"trials/{record.number:04}/rank0.log" * record.launched),
             ),
             Cell(record.status if record.launched else f"{record.status}, not launched"),
-            cells.speed(record.tokens_per_s),
+            cells.speed(record.tokens_per_s, is_extrapolated=record.extrapolated),
             cells.size(estimate.peak_bytes, is_predicted=True) if estimate else cells.size(record.peak_bytes),
             Cell(f"{record.seconds:.1f}", record.seconds) if record.launched else Cell(""),
             *cells.knobs(record.knobs, names),
@@ -126,7 +128,7 @@ def _table(outcome: Outcome, folder: Path) -> Table:
         ]
 
     columns = ["trial", "status", "tokens/s", "peak", "seconds", *names, "reason"]
-    caption = "Click a heading to sort, and a number for its log. A figure with ~ is predicted."
+    caption = "Click a heading to sort, and a number for its log. ~ is predicted, and * is extrapolated."
     return Table("Trials", columns, list(map(row, outcome.trials)), caption)
 
 

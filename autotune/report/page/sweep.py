@@ -12,7 +12,7 @@ from autotune.report.summary import CPU_WARNING, Section
 from autotune.report.table import as_csv
 from autotune.spec import clock
 from autotune.spec.knobs import describe
-from autotune.spec.summary import JobSummary, SweepSummary
+from autotune.spec.sweep_summary import JobSummary, SweepSummary
 from autotune.spec.units import format_duration
 from autotune.store.atomic import write_text
 

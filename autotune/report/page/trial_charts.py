@@ -14,8 +14,8 @@ _FURTHEST_BEYOND_THE_LIMIT = 1.6
 
 def speed_against_memory(outcome: Outcome, limit: int | None) -> Chart:
     trials = outcome.trials
-    trained = [record for record in trials if record.status in ("ok", "slow")]
-    failed = [r for r in trials if r.launched and r.finished and r.status not in ("ok", "slow") and r.peak_bytes]
+    trained = [record for record in trials if record.trained]
+    failed = [r for r in trials if r.launched and r.finished and not r.trained and _peak(r)]
     ruled_out = [record for record in trials if not record.launched and record.out_of_memory and record.estimate]
     widest = max(map(_peak, trained + failed), default=0)
     is_limit_near = bool(limit and (limit < 3 * widest or ruled_out))
@@ -41,7 +41,7 @@ def speed_against_memory(outcome: Outcome, limit: int | None) -> Chart:
             data.append(
                 points(label, [by_number[record.number]], color=colour, symbol=symbol, size=15, line={"width": 1})
             )
-    caption = "Up and to the left is better. What did not train lies on the floor."
+    caption = "Single trials. Up and left is better. What did not train lies on the floor."
     if beyond := len(ruled_out) - len(near):
         caption += f" {beyond} more were ruled out further right."
     shapes = style.limit_line("x", limit / unit if limit and is_limit_near else None)
@@ -67,7 +67,7 @@ def progress(trials: list[Record]) -> Chart:
     ]
     x_axis = {"dtick": 1} if len(launched) < 12 else {}
     plot = style.plot(data, "trials launched", "tokens/s", xaxis=x_axis, yaxis={"rangemode": "tozero"})
-    caption = "Single trials are noisy, so the figures at the top come from running the best again."
+    caption = "Single trials are noisy: the figures at the top are from repeated runs."
     return Chart("Progress over the search", caption, ["measured"], plot)
 
 
@@ -84,7 +84,7 @@ def _points(label: str, records: list[Record], x: list[float], marker: Config) -
 
 
 def _speed(record: Record) -> float:
-    return (record.tokens_per_s or 0) if record.status in ("ok", "slow") else 0
+    return (record.tokens_per_s or 0) if record.trained else 0
 
 
 def _peak(record: Record) -> int:

@@ -70,8 +70,7 @@ class Frameworks:
         options.enable_jit_checkpoint = options.auto_find_batch_size = False
 
     def _set_knobs(self, options: Any) -> None:
-        trial, survey = self._trial, self._trial.script.survey if self._trial.script else None
-        assert survey is not None
+        trial = self._trial
         options.max_steps = _ENOUGH_STEPS
         options.per_device_train_batch_size = trial.knobs["micro_batch"]
         options.gradient_accumulation_steps = trial.accumulation_run

@@ -129,12 +129,12 @@ class Measurer:
         boundary, micro_steps = engine._is_gradient_accumulation_boundary, engine.micro_steps
         for is_last in [False] * (self._trial.accumulation > 1) + [True]:
             engine.set_gradient_accumulation_boundary(is_last)
-            backward(_loss_of(forward(**batch), batch["input_ids"]))
+            backward(_loss_of(forward(**batch)))
             step()
         engine._is_gradient_accumulation_boundary, engine.micro_steps = boundary, micro_steps
 
 
-def _loss_of(output: Any, tokens: torch.Tensor) -> torch.Tensor:
+def _loss_of(output: Any) -> torch.Tensor:
     """The model's own, or else a language model's on the first tensor that it returns."""
     if (loss := getattr(output, "loss", output)) is not None and torch.is_tensor(loss) and not loss.dim():
         return loss

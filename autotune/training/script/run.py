@@ -50,6 +50,7 @@ class ScriptRun:
         )
 
     def run(self) -> NoReturn:
+        os.environ.update(self._script.launch.environment)  # first, so that it cannot switch a tracker on again
         side_effects.switch_off_saves()
         side_effects.switch_off_trackers(self._scratch)
         wrap("deepspeed", "initialize", self._initialize)
@@ -65,7 +66,7 @@ class ScriptRun:
         self._finish(self._why_too_early())
 
     def _why_too_early(self) -> ScriptEnded | None:
-        needed = self._trial.schedule.warm_up + 1
+        needed = self._trial.length.warm_up + 1
         if not self._has_engine:
             return ScriptEnded("the script ended without starting a DeepSpeed engine")
         if self._script.survey and self._observer.applied < needed:
@@ -125,7 +126,6 @@ class ScriptRun:
 
 def _execute(launch: Launch, scratch: Path) -> None:
     os.chdir(launch.folder)
-    os.environ.update(launch.environment)
     for name, value in (("MASTER_ADDR", "127.0.0.1"), ("MASTER_PORT", "29500")):  # read by scripts, and never used
         os.environ.setdefault(name, value)
     local_rank = [f"--local_rank={os.environ['LOCAL_RANK']}"] * launch.passes_local_rank

@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 
 from autotune.spec.data import Candidate, Config, get_key, set_key
-from autotune.spec.ds_config import TORCH_OPTIMIZERS, optimizer_is_a_knob
 from autotune.spec.knobs import divisors
+from autotune.spec.optimizer_block import TORCH_OPTIMIZERS, optimizer_is_a_knob
 from autotune.spec.workload import Survey
 from autotune.training.batch import holds_tokens, main_input
 from autotune.training.device import Device

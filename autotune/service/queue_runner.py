@@ -21,7 +21,7 @@ _LOOK_SECONDS = 0.5
 _log = logging.getLogger(__name__)
 
 
-class Worker:
+class QueueRunner:
     def __init__(self, state: State, folder: Path, own_keys: Config) -> None:
         self._state, self._folder, self._own_keys = state, folder, own_keys
         self._closing = threading.Event()
@@ -69,21 +69,24 @@ class Worker:
         self._current = task.id, (stop := threading.Event())
         if self._closing.is_set() or (self._state.task(task.id) or task).status == "cancelled":
             stop.set()
+        is_bad_input = False
         try:
             status, reason = (self._job if task.kind == "job" else self._sweep)(task, stop)
         except Exception as error:  # one task's trouble must not end the queue
             if is_full_disk(error):
                 raise
-            if not isinstance(error, BadInput):
+            if not (is_bad_input := isinstance(error, BadInput)):
                 _log.exception("Task %s failed", task.id)
             status, reason = "failed", str(error)
         if status != "cancelled" or not self._closing.is_set():
-            self._state.end(task.id, status, reason)
+            self._state.end(task.id, status, reason, is_bad_input)
 
     def _job(self, task: Task, stop: threading.Event) -> tuple[TaskStatus, str | None]:
         folder, content = self.folder_of(task), self._state.content(task.id) | self._own_keys
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         ended = run_job(content, folder, folder / "logs" / "tuner.log", stop)
+        if ended.is_bad_input:
+            raise BadInput(ended.error)
         if not ended.outcome:
             return "cancelled" if stop.is_set() else "failed", ended.error
         return "cancelled" if ended.outcome.status == "interrupted" else ended.outcome.status, ended.outcome.reason
@@ -91,12 +94,13 @@ class Worker:
     def _sweep(self, task: Task, stop: threading.Event) -> tuple[TaskStatus, str | None]:
         sweep = Sweep(**self._state.content(task.id))
         sweep = sweep.model_copy(update={"jobs": {name: job | self._own_keys for name, job in sweep.jobs.items()}})
-        if task.deadline and task.deadline <= time.time() and task.status == "queued":
+        deadline = task.deadline or sweep.deadline(time.time(), task.created_at)
+        if deadline <= time.time() and task.status == "queued":
             return "failed", "its window closed while the devices were busy"
         folder = SweepFolder(self._folder / "schedules" / task.schedule if task.schedule else self.folder_of(task))
         # A restart must not give a sweep a new deadline, or a second run.
         stored = None if task.schedule else folder.summary()
-        summary = SweepRun(sweep, folder, stop).execute(stored.deadline if stored else task.deadline)
+        summary = SweepRun(sweep, folder, stop).execute(stored.deadline if stored else deadline)
         if summary.status in ("ok", "failed"):
             return summary.status, next(iter(summary.notes), None)
         return "cancelled", None

@@ -22,7 +22,7 @@ class Input(NamedTuple):
     position: int  # among the call's tensors
 
 
-class Plan(NamedTuple):
+class OpResult(NamedTuple):
     result: Any  # the operation's result, with an `Output` or an `Input` for each tensor
     is_small: bool
     flops: int
@@ -54,7 +54,7 @@ def is_small(numel: int, dtype: torch.dtype) -> bool:
     return numel <= (_SMALL_FLOATS if dtype.is_floating_point else _SMALL_INTEGERS)
 
 
-def make_plan(op: Any, args: Any, kwargs: dict[str, Any], in_place: bool) -> Plan:
+def result_of(op: Any, args: Any, kwargs: dict[str, Any], in_place: bool) -> OpResult:
     inputs: list[torch.Tensor] = []
 
     def to_meta(tensor: torch.Tensor) -> torch.Tensor:
@@ -68,16 +68,16 @@ def make_plan(op: Any, args: Any, kwargs: dict[str, Any], in_place: bool) -> Pla
     result = (args[0] if op._schema.returns else None) if in_place else costs.run_on_meta(op, args, kwargs)
     outputs: list[torch.Tensor] = []
 
-    def to_plan(tensor: torch.Tensor) -> Output | Input:
+    def to_shape(tensor: torch.Tensor) -> Output | Input:
         outputs.append(tensor)
         for position, given in enumerate(inputs):
             if tensor is given:
                 return Input(position)
         return Output(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes())
 
-    planned = replace_tensors(result, to_plan)
-    return Plan(
-        planned,
+    described = replace_tensors(result, to_shape)
+    return OpResult(
+        described,
         all(is_small(tensor.numel(), tensor.dtype) for tensor in outputs),
         costs.flops(op, args, kwargs, result),
         costs.bytes_moved(op, inputs, outputs),
