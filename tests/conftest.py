@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from harness import Harness
 from hypothesis import settings
-from support import TINY_JOB
+from support import TINY_JOB, Command
 
 from autotune.api import desk, run
 from autotune.api.local import local_workers
@@ -45,6 +45,26 @@ def cpu_ranks():
         yield visible
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_builds(tmp_path_factory):
+    """Ops and compiled models are built without optimisation, in a third of the time, and apart from the user's."""
+    folder = tmp_path_factory.mktemp("builds")
+    compiler = folder / "g++"
+    compiler.write_text(f'#!/bin/sh\nexec {os.environ.get("CXX", "c++")} "$@" -O0 -g0\n')
+    compiler.chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, path in {"CXX": compiler, "TORCH_EXTENSIONS_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}.items():
+            patch.setenv(name, str(path))
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_command_is_left():
+    yield
+    while Command.started:
+        Command.started.pop().kill()
+
+
 class Bench(Harness):
     """Real ranks on a real Ray, kept warm for all the tests that run single trials."""
 
@@ -79,7 +99,7 @@ class Lent:
 
 
 @pytest.fixture(scope="session")
-def workers(cpu_ranks):
+def workers(cpu_ranks, quick_builds):
     with contextlib.closing(local_workers()) as started:
         yield started
 

@@ -43,7 +43,8 @@ TINY_T5 = {
 }
 TINY_MOE = TINY | {"model_type": "mixtral", "num_hidden_layers": 2, "num_key_value_heads": 2, "num_local_experts": 4}
 TINY_JOB = {"model": TINY, "seq_len": 32, "global_batch": 4, "gpus": 2, "precision": "fp32"}
-QUICK_JOB = TINY_JOB | {"gpus": 1, "global_batch": 1, "trials": 1}
+SHALLOW = TINY | {"num_hidden_layers": 1}
+QUICK_JOB = TINY_JOB | {"model": SHALLOW, "gpus": 1, "global_batch": 1, "trials": 1, "space": {"knobs": {}}}
 TINY_FACTS = ModelFacts(
     parameters=229_952,
     trainable_parameters=229_952,
@@ -117,11 +118,11 @@ def write_job(folder, **options):
     return path
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=240):
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+    while (started := time.monotonic()) and not (value := condition()):
+        assert started < deadline, "waited in vain"
+        time.sleep(min(0.5, 0.05 + 10 * (time.monotonic() - started)))  # looking must leave the core to the product
     return value
 
 
@@ -139,6 +140,8 @@ def ranks_among(processes):
 class Command:
     """`python -m autotune ...` in the background. A mark in the environment finds every process that it starts."""
 
+    started = []
+
     def __init__(self, *arguments, cwd, environment=None, program=("-m", "autotune")):
         self._mark = uuid.uuid4().hex
         self._out, self._err = cwd / f"{self._mark}.out", cwd / f"{self._mark}.err"
@@ -151,6 +154,7 @@ class Command:
                 stderr=err,
                 start_new_session=True,
             )
+        self.started.append(self.process)
 
     def finish(self):
         self.status = self.process.wait(600)

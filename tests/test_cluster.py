@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import Command, wait_until, write_job
+from support import SHALLOW, Command, wait_until, write_job
 
 from autotune import BadInput
 from autotune.launch.placement import Layout, plan_layout
@@ -44,12 +44,14 @@ def cluster():
 
 def run_on(cluster, folder, **options):
     address, environment, _ = cluster
-    job = write_job(folder, **{"space": "quick", "ray_address": address, "out": "run"} | options)
+    job = write_job(
+        folder, **{"model": SHALLOW, "space": {"knobs": {}}, "ray_address": address, "out": "run"} | options
+    )
     return Command("run", job, "--json", cwd=folder, environment=environment)
 
 
 def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
-    done = run_on(cluster, tmp_path, trials=4).finish()
+    done = run_on(cluster, tmp_path, trials=3, space={"knobs": {"zero_stage": [0, 1, 2]}}).finish()
     assert done.status == 0, done.stderr
     trials = [trial for trial in done.json["trials"] if trial["launched"]]
     overlapping = [
@@ -62,7 +64,7 @@ def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
 
 
 def test_one_trial_spans_two_nodes_and_outlives_the_loss_of_one(cluster, tmp_path):
-    running = run_on(cluster, tmp_path, gpus=4, trials=1, space={"knobs": {}}, base={})
+    running = run_on(cluster, tmp_path, gpus=4, trials=1)
     wait_until(lambda: list(tmp_path.glob("run/trials/0001/rank0.log")))
     print(file=cluster[2], flush=True)
     done = running.finish()

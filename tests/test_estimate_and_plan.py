@@ -143,7 +143,8 @@ def test_a_gpu_that_is_present_is_recognised(present, name):
 def test_ctrl_c_ends_a_plan(tmp_path):
     (tmp_path / "job.yaml").write_text(json.dumps({"model": WIDE, "gpu": "H100", "gpus": 8, "trials": 10_000}))
     command = Command("plan", "job.yaml", cwd=tmp_path)
-    wait_until(lambda: len(command.processes()) >= 4)  # with two dry runs under way
+    workers = set()
+    wait_until(lambda: workers.update(command.processes()) or len(workers) >= 8)  # the probes, and some dry runs
     command.process.send_signal(signal.SIGINT)
     assert (command.finish().status, command.processes()) == (130, []), command.stderr
     assert "Traceback" not in command.stderr

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CPU, GPU, TINY, TINY_FACTS, TINY_JOB, Command, make_space
+from support import CPU, GPU, SHALLOW, TINY_FACTS, TINY_JOB, Command, make_space
 
 import autotune
 from autotune.api import desk
@@ -35,7 +35,6 @@ from autotune.spec.trial import Trial, TrialLength
 from autotune.store.run_folder import RunFolder
 
 QWEN_JOB = Path(__file__).parents[1] / "trials/qwen2-adam-mini.yaml"
-SHALLOW = TINY | {"num_hidden_layers": 1}
 # Qwen2-0.5B's heads, which two ranks divide. And half of them, which is to two ranks what the whole is to four.
 QWEN = SHALLOW | {"model_type": "qwen2", "hidden_size": 56, "num_attention_heads": 14, "num_key_value_heads": 2}
 HALF_QWEN = QWEN | {"num_attention_heads": 7, "num_key_value_heads": 1}

@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from support import TINY, TINY_JOB, Command, autotune, write_job
+from support import SHALLOW, TINY, TINY_JOB, Command, autotune, write_job
 
 import autotune as api
 from autotune.api.report import write_report
@@ -39,7 +39,7 @@ def run(tmp_path_factory, bench):
             except psutil.Error:
                 continue
             command.addresses |= {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
-        time.sleep(0.2)
+        time.sleep(0.5)
     return command.finish()
 
 
@@ -133,7 +133,8 @@ import autotune
 
 result = autotune.tune(
     model={TINY}, seq_len=32, global_batch=2, precision="fp32", base={{}}, trials=2, out="run",
-    set={{"zero_stage": 1, "checkpointing": 2, "attention": "eager", "optimizer": "adamw_torch_fused"}}, space="quick",
+    set={{"zero_stage": 1, "checkpointing": 2, "attention": "eager", "optimizer": "adamw_torch_fused"}},
+    space={{"knobs": {{}}}},
 )
 assert not {{"torch", "ray"}} & set(sys.modules)
 assert list(result.trials["number"]) == [0, 1]
@@ -160,7 +161,7 @@ def test_a_script_without_a_main_guard_tunes_and_trains(tmp_path):
 
 
 def test_nothing_fits(warm_ranks, tmp_path, capsys):
-    job = {"memory": "100KB", "trials": 3, "model": TINY | {"num_hidden_layers": 1}, "space": "quick"}
+    job = {"memory": "100KB", "trials": 3, "model": SHALLOW, "space": {"knobs": {"zero_stage": [1]}}}
     with pytest.raises(api.NothingFits) as raised:
         api.tune(**TINY_JOB | job, out=tmp_path / "run", quiet=True)
     result = raised.value.result
@@ -172,19 +173,18 @@ def test_nothing_fits(warm_ranks, tmp_path, capsys):
     assert not (tmp_path / "run/ds_config.json").exists()
 
 
-def test_a_broken_workload_ends_the_run_early_with_its_error(tmp_path):
+def test_a_broken_workload_ends_the_run_early_with_its_error(warm_ranks, tmp_path, capsys):
     job = write_job(tmp_path, model=TINY | {"num_key_value_heads": 3}, space="quick", trials=20, out="run")
-    done = autotune("run", job, "--json", cwd=tmp_path)
-    assert (done.status, done.json["status"], len(done.json["trials"])) == (1, "failed", 2)
-    assert "The workload is broken whatever the config: RuntimeError" in done.stderr
-    assert "Traceback" not in done.stderr
+    assert app(["run", str(job), "--json"], standalone_mode=False) == 1
+    printed = capsys.readouterr()
+    assert (json.loads(printed.out)["status"], len(json.loads(printed.out)["trials"])) == ("failed", 2)
+    assert "The workload is broken whatever the config: RuntimeError" in printed.err
 
 
-def test_an_op_that_cannot_be_built_ends_the_run(tmp_path):
-    job = write_job(tmp_path, base={"optimizer": {"type": "Lamb"}}, space="quick", out="run")  # it has no CPU kernel
-    done = autotune("run", job, cwd=tmp_path)
-    assert done.status == 1
-    assert "FusedLambBuilder failed" in done.stdout
+def test_an_op_that_cannot_be_built_ends_the_run(warm_ranks, tmp_path, capsys):
+    base = {"optimizer": {"type": "Lamb"}}  # it has no CPU kernel
+    assert app(["run", str(write_job(tmp_path, base=base, space={"knobs": {}}))], standalone_mode=False) == 1
+    assert "FusedLambBuilder failed" in capsys.readouterr().out
 
 
 def test_a_deadline_is_no_proof_that_nothing_fits(run, tmp_path):

@@ -4,7 +4,10 @@ import json
 import os
 import signal
 
-from support import Command, autotune, ranks_among, wait_until, write_job
+from support import SHALLOW, Command, autotune, ranks_among, wait_until, write_job
+
+BASELINE = {"zero_stage": 1, "micro_batch": 30}
+SPACE = {"knobs": {"micro_batch": "auto"}}
 
 
 def finished(folder):
@@ -24,7 +27,7 @@ def start_and_reach_a_trial(folder):
 
 
 def test_every_way_of_stopping_keeps_the_work_and_leaves_no_process(tmp_path):
-    write_job(tmp_path, space="zero3", out="run")
+    write_job(tmp_path, model=SHALLOW, baseline=BASELINE, space=SPACE, seq_len=4, global_batch=120, out="run")
 
     command = start_and_reach_a_trial(tmp_path)
     second = autotune("run", "job.yaml", cwd=tmp_path)

@@ -46,8 +46,7 @@ def listener():
 
 
 def write_sweep(folder, **keys):
-    defaults = QUICK_JOB | {"space": {"knobs": {}}}
-    (folder / "night.yaml").write_text(yaml.safe_dump({"time": "20m", "defaults": defaults, "jobs": JOBS} | keys))
+    (folder / "night.yaml").write_text(yaml.safe_dump({"time": "20m", "defaults": QUICK_JOB, "jobs": JOBS} | keys))
 
 
 def records(folder):

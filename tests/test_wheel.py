@@ -11,7 +11,7 @@ def test_the_wheel_runs_the_built_in_job_outside_the_checkout(tmp_path):
     environment = {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1", "TORCH_EXTENSIONS_DIR": str(tmp_path / "ops")}
     where = autotune(cwd=tmp_path, environment=environment, program=["-c", "import autotune; print(autotune.__file__)"])
     assert where.stdout.startswith(str(site))
-    arguments = ["run", "--trials", 1, "--baseline", "zero_stage=1", "--global-batch", 2]
+    arguments = ["run", "--trials", 1, "--baseline", "zero_stage=1", "--global-batch", 2, "--space", "quick"]
     done = autotune(*arguments, cwd=tmp_path, environment=environment, program=[site / "bin/autotune"])
     assert done.status == 0, done.stderr
     assert not (tmp_path / "ops").exists()  # nothing had to be compiled

@@ -28,7 +28,8 @@ app.command()(doctor.doctor)
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts background commands with the first ignored
+        signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="autotune")
     except (BadInput, RunFailed, OSError) as error:
