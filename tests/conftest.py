@@ -133,14 +133,20 @@ def gpu_bench(workers, cpu_ranks, tmp_path_factory):
             yield opened
 
 
-@pytest.fixture
-def page():
-    """In a real browser, which must report no error."""
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
-        opened, errors = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    """In a real browser, which must report no error."""
+    with browser.new_page(viewport={"width": 1280, "height": 900}) as opened:
+        errors = []
         opened.on("pageerror", lambda error: errors.append(error))
         yield opened
         assert errors == []

@@ -29,6 +29,7 @@ def train(framework, folder, model_config, *options):
     sys.path.insert(0, folder)
     become_the_only_rank()
     config = transformers.AutoConfig.for_model(**model_config)
+    torch.manual_seed(0)
     saved = transformers.AutoModelForCausalLM.from_config(config)
     saved.lm_head.weight.data *= 30  # so that its loss is far from that of fresh weights
     saved.save_pretrained("model")

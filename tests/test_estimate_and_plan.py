@@ -5,6 +5,7 @@ import pytest
 from support import GPU, TINY, Command, autotune, make_space, wait_until
 
 import autotune as api
+from autotune.cli.main import app
 from autotune.dryrun.step_time import predict_seconds
 from autotune.report.predictions import plan_sections
 from autotune.spec.cards import card_of, parse_card
@@ -79,17 +80,17 @@ def test_only_prefetched_parameters_are_gathered_during_computation():
     assert prefetching < no_bucket == none_live < no_overlap
 
 
-def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(warm, tmp_path):
+def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(warm, tmp_path, capsys):
     job = {"model": WIDE, "gpu": CARD | {"memory": "7GiB"}, "seq_len": 512, "global_batch": 16, "space": SPACE}
     fewest = api.plan(**job, find="gpus", trials=1)
     assert fewest.gpus > 1
     assert fewest.shortlist
     (tmp_path / "job.yaml").write_text(json.dumps(job))
-    fewer = autotune("plan", "job.yaml", "--gpus", fewest.gpus // 2, cwd=tmp_path)
-    assert fewer.status == 3
+    assert app(["plan", "job.yaml", f"--gpus={fewest.gpus // 2}"], standalone_mode=False) == 3
+    printed = capsys.readouterr().out
     for words in (f"{fewest.gpus} devices should fit", "not measured", "--space low_memory", "LoRA should fit"):
-        assert words in fewer.stdout
-    assert "The baseline does not fit" in fewer.stdout
+        assert words in printed
+    assert "The baseline does not fit" in printed
 
 
 def test_plan_finds_the_longest_sequence(warm):

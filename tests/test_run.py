@@ -96,12 +96,13 @@ def test_doctor_passes_and_contacts_nothing_but_loopback(tmp_path):
     assert [line for line in calls if "127.0.0.1" not in line and '"::1"' not in line] == []
 
 
-def test_a_finished_run_repeats_its_answer_in_words(run):
-    again = autotune("run", "job.yaml", cwd=run.folder)
-    assert again.status == 0
+def test_a_finished_run_repeats_its_answer_in_words(run, warm_ranks, monkeypatch, capsys):
+    monkeypatch.chdir(run.folder)
+    assert app(["run", "job.yaml"], standalone_mode=False) == 0
+    printed = capsys.readouterr().out
     for words in ("your config runs out of memory", "limit 11.44 MiB", "Set outside the config", "not carry over"):
-        assert words in again.stdout
-    assert "deepspeed" not in again.stderr.lower()
+        assert words in printed
+    assert "deepspeed" not in run.stderr.lower()
     assert api.load(run.folder / "run").to_dict()["trials"] == run.json["trials"]
 
 

@@ -6,7 +6,7 @@ import signal
 
 from support import SHALLOW, Command, autotune, ranks_among, wait_until, write_job
 
-BASELINE = {"zero_stage": 1, "micro_batch": 30}
+BASELINE = {"zero_stage": 1, "micro_batch": 90}
 SPACE = {"knobs": {"micro_batch": "auto"}}
 
 
@@ -27,7 +27,7 @@ def start_and_reach_a_trial(folder):
 
 
 def test_every_way_of_stopping_keeps_the_work_and_leaves_no_process(tmp_path):
-    write_job(tmp_path, model=SHALLOW, baseline=BASELINE, space=SPACE, seq_len=4, global_batch=120, out="run")
+    write_job(tmp_path, model=SHALLOW, baseline=BASELINE, space=SPACE, seq_len=4, global_batch=720, out="run")
 
     command = start_and_reach_a_trial(tmp_path)
     second = autotune("run", "job.yaml", cwd=tmp_path)
@@ -41,7 +41,8 @@ def test_every_way_of_stopping_keeps_the_work_and_leaves_no_process(tmp_path):
 
     command = start_and_reach_a_trial(tmp_path)
     (ray_node,) = [process for process in command.processes() if process.name() == "raylet"]
-    ray_node.kill()
+    for process in (*ray_node.children(), ray_node):  # its actor would otherwise work on for some seconds
+        process.kill()
     wait_until(lambda: "Going on.\nResuming" in command.stderr)
     command.process.terminate()
     assert (command.finish().status, command.json["status"]) == (130, "interrupted")
