@@ -31,7 +31,9 @@ class Harness:
         self.next_number += 1
 
     def finish(self):
-        return self._runner.wait(900)
+        while not (record := self._runner.wait(60)):
+            pass
+        return record
 
     def run(self, trial):
         self.start(trial)

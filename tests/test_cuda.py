@@ -34,7 +34,8 @@ def card(monkeypatch):
     replace("reset_peak_memory_stats", lambda index: state.update(peak=0))
     replace("memory_stats_as_nested_dict", lambda index: {pool: {"all": {"peak": state["peak"]}} for pool in POOLS})
     # `start` replaces these for the rest of a rank's life.
-    monkeypatch.setattr(torch.cuda.memory, "reset_peak_memory_stats", None)
+    for module in (torch.cuda.memory, torch.accelerator, torch.accelerator.memory):
+        monkeypatch.setattr(module, "reset_peak_memory_stats", None)
     monkeypatch.setattr(cuda, "get_accelerator", lambda: state["accelerator"])
     return state
 

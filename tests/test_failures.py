@@ -1,10 +1,13 @@
 import socket
 
 import pytest
+import ray
 import torch
 
 from autotune.launch.failures import MachineFault, classify, name_ending
 from autotune.launch.node import NodeState, RankState
+from autotune.launch.ray_driver import _for_the_tuner
+from autotune.spec.errors import MachineLost
 from autotune.spec.host import host_cores, host_memory
 from autotune.spec.record import Failure, RankReport
 
@@ -66,3 +69,10 @@ def test_a_host_that_others_filled_is_not_at_once_the_configs_fault():
     assert ending(900).status == "host_oom"
     with pytest.raises(MachineFault):
         ending(100)
+
+
+def test_a_plain_error_from_inside_ray_is_a_fault_of_the_machine():
+    with pytest.raises(ValueError) as raised:
+        ray.remote(num_cpus=-1)(lambda: None)  # which starts no Ray
+    assert isinstance(_for_the_tuner(raised.value), MachineLost)
+    assert not isinstance(_for_the_tuner(ValueError("ours")), MachineLost)

@@ -147,6 +147,7 @@ def test_a_script_whose_config_runs_out_is_still_surveyed_whole(bench, tuned, fo
     space = tuned("OMP_NUM_THREADS=3 WANDB_MODE=online python own_loop.py")
     assert "out of memory" in (folder.parent / "rank0.log").read_text() + (folder.parent / "rank1.log").read_text()
     assert (space.setup.seq_len, space.setup.global_batch, space.values["micro_batch"]) == (12, 3 * 8 * 2, [3])
+    assert list(space.setup.script.settings) == ["plain_ds_config.json"]  # so that an edit to it is noticed
     assert (space.baseline["zero_stage"], "optimizer" in space.baseline) == (2, False)
     assert "optimizer is pinned: the script makes its own SGD." in space.setup.notes
 
@@ -210,6 +211,7 @@ def test_what_the_script_overrides_or_fixes_cannot_be_set(folder, monkeypatch):
         ("python -m with_trainer", "with_trainer.py", True),
         ("python with_trainer.py arguments.json", "ds_config.json", True),
         (ACCELERATE, "accelerate.yaml", True),
+        ("python writes_its_config.py", "ds_config.json", False),
         ("python with_trainer.py --results results.json", "results.json", False),
     ],
 )
@@ -217,6 +219,7 @@ def test_editing_the_training_settings_makes_another_job(tmp_path, monkeypatch, 
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "arguments.json").write_text('{"deepspeed": "ds_config.json"}')
+    (tmp_path / "writes_its_config.py").write_text('open("ds_config.json", "w")')
     before = Inputs.read(read_job(None, {"command": command})).identity()
     with (tmp_path / edited).open("a") as file:
         file.write("\n")

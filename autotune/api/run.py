@@ -27,6 +27,7 @@ from autotune.spec.estimate import Timeline
 from autotune.spec.inputs import Inputs
 from autotune.spec.outcome import Outcome, RunStatus
 from autotune.spec.record import Record
+from autotune.spec.script_files import settings_in_scripts
 from autotune.spec.script_job import surveyed
 from autotune.spec.setup import Setup
 from autotune.store.run_folder import RunFolder
@@ -93,6 +94,11 @@ class Run:
         if not (stored := self.folder.stored_setup()):
             return None
         if stored.script:
+            now = settings_in_scripts(self._job.command or [])
+            if edited := [name for name, digest in stored.script.settings.items() if now.get(name) != digest]:
+                raise BadInput(
+                    f"out: {self.folder.path} holds a different job ({edited[0]} has changed). Give another --out."
+                )
             self._inputs = surveyed(self._given, stored.script, stored.on_cpu)
         return stored.model_copy(update={"factory": self._inputs.factory})
 

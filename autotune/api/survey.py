@@ -9,6 +9,7 @@ from autotune.spec.errors import RunFailed
 from autotune.spec.facts import Hardware
 from autotune.spec.inputs import Inputs
 from autotune.spec.record import Record
+from autotune.spec.script_files import settings_in_scripts
 from autotune.spec.script_job import fallback_config
 from autotune.spec.trial import Trial
 from autotune.spec.workload import Launch, Script, Survey
@@ -55,7 +56,7 @@ def survey_script(
         seen = record.live["survey"]
         if seen["model"] and not workers.start("autotune.training.probe:can_rebuild", seen).answer(check):
             seen["model"] = {}
-        return Script(launch=launch, survey=Survey(**seen))
+        return Script(launch=launch, survey=Survey(**seen), settings=settings_in_scripts(inputs.job.command or []))
     log = logs / Path(record.log or "rank0.log").name
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
     complaint = next((f" ({line.strip()})" for line in reversed(lines) if ": error: " in line), "")

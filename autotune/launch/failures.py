@@ -37,6 +37,8 @@ _MOST_REASON_CHARACTERS = 400
 class MachineFault(Exception):
     """The trial failed through no fault of its config."""
 
+    attempts = 3
+
 
 @dataclass(frozen=True)
 class Ending:
@@ -88,7 +90,7 @@ def name_ending(nodes: list[NodeState], host_limit: int | None) -> Ending | None
         return Ending(classify(failure), _first_words(failure.message), first.rank, failure.phase, failure.at)
     reason = f"rank {first.rank} {describe_exit(first.exit_code)}"
     if first.exit_code in (-signal.SIGKILL, -signal.SIGTERM):
-        raise Doubtful(Ending("failed", reason, first.rank, first.phase))
+        raise Killed(Ending("failed", reason, first.rank, first.phase))
     return Ending("failed", reason, first.rank, first.phase)
 
 
@@ -98,6 +100,12 @@ class Doubtful(MachineFault):
     def __init__(self, ending: Ending) -> None:
         super().__init__(ending.reason)
         self.ending = ending
+
+
+class Killed(Doubtful):
+    """By a signal from outside, which is almost never the config's doing."""
+
+    attempts = 8
 
 
 def host_peak(node: NodeState) -> int:

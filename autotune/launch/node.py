@@ -105,8 +105,8 @@ class Node:
                 "autotune.training.rank:run_supervised",
                 str(self._folder),
                 rendezvous or (self._folder / "rendezvous").as_uri(),
-                environment=interfaces
-                | _variables_of_the_command(trial)
+                environment=_variables_of_the_command(trial)
+                | interfaces
                 | {name: str(value) for name, value in (shared | {"RANK": rank, "LOCAL_RANK": local}).items()},
                 log=self._folder / f"rank{rank}.log",
                 fresh=trial.script is not None,

@@ -113,7 +113,6 @@ class Driver:
 
     def _leave(self) -> NoReturn:
         # A joined cluster frees our actors and devices when it sees this process go.
-
         while killed := processes.kill_descendants():
             psutil.wait_procs(killed, timeout=1)
         shutil.rmtree(self._home, ignore_errors=True)
@@ -133,7 +132,11 @@ def _for_the_tuner(error: Exception) -> Exception:
     text = f"{type(cause).__name__}: {(str(cause).strip().splitlines() or [''])[-1][:200]}"
     if isinstance(cause, ray.exceptions.RayError):
         return MachineLost(f"Ray lost a node or a process ({type(cause).__name__}: see logs/ray.log).")
-    return RunFailed(f"{text}. See logs/ray.log.")
+    modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # When a node dies as it starts, Ray raises plain exceptions.
+    if not is_remote and any(module.startswith("ray.") for module in modules):
+        return MachineLost(f"Ray failed ({text.rstrip('.')}: see logs/ray.log).")
+    return RunFailed(f"{text.rstrip('.')}. See logs/ray.log.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A slot is the devices of one trial, held for the whole run. It runs one trial at a time."""
 
+import itertools
 import threading
 import time
 from pathlib import Path
@@ -18,7 +19,6 @@ from autotune.spec.trial import Trial
 from autotune.spec.units import format_duration
 
 _STOPPED = "the run was stopped"
-_ATTEMPTS = 3
 _RETRY_SECONDS = 2.0
 _WATCH_SECONDS = 0.5
 _ECHO_SECONDS = 1.0
@@ -35,7 +35,7 @@ class Slot:
 
     def run(self, number: int, trial: Trial, folder: Path, patience: float, cancelled: threading.Event) -> Record:
         """`patience` is how many seconds the ranks may stay in one phase."""
-        for attempt in range(1, _ATTEMPTS + 1):
+        for attempt in itertools.count(1):
             states: list[NodeState] = []
             started = time.time()
             try:
@@ -52,11 +52,11 @@ class Slot:
                 cause = str(fault).strip().splitlines()[0]
                 with (folder / "rank0.log").open("a") as log:
                     print(f"autotune: attempt {attempt} ended through a fault of the machine: {cause}", file=log)
-                if attempt == _ATTEMPTS:
+                if attempt >= fault.attempts:
                     if not isinstance(fault, Doubtful):
-                        raise RunFailed(f"Trial {number} could not run in {_ATTEMPTS} attempts: {cause}.") from None
+                        raise RunFailed(f"Trial {number} could not run in {attempt} attempts: {cause}.") from None
                     ending = fault.ending
-                elif cancelled.wait(_RETRY_SECONDS * (attempt - 1)):
+                elif cancelled.wait(_RETRY_SECONDS * (attempt - 1) * (not isinstance(fault, failures.Killed))):
                     ending = Ending("interrupted", _STOPPED)
                     break
         seconds = time.time() - started

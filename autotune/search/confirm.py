@@ -8,7 +8,7 @@ import statistics
 from dataclasses import dataclass, field
 
 from autotune.search import same_model
-from autotune.spec.data import Candidate
+from autotune.spec.data import Candidate, Config
 from autotune.spec.optimizers import algorithm_of
 from autotune.spec.outcome import SpeedUp
 from autotune.spec.record import Record
@@ -61,9 +61,12 @@ class Entrant:
         return fullest.model_copy(update=changes)
 
     def put_out(self, by: Record, status: str, reason: str | None) -> None:
-        changes = {"status": status, "reason": f"in trial {by.number}, {reason}", "log": by.log}
-        peaks = by.model_dump(include={"peak_bytes", "peak_phase", "host_peak_bytes"}) if by.out_of_memory else {}
-        self.out = self.found.model_copy(update=changes | peaks)
+        changes: Config = {"status": status, "reason": f"in trial {by.number}, {reason}", "log": by.log}
+        if by.out_of_memory:  # it needed at least this much
+            peaks = ("peak_bytes", "host_peak_bytes")
+            changes |= {name: max(getattr(by, name) or 0, getattr(self.found, name) or 0) for name in peaks}
+            changes["peak_phase"] = by.peak_phase
+        self.out = self.found.model_copy(update=changes)
 
 
 class Confirmation:

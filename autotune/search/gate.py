@@ -20,6 +20,7 @@ class Gate:
         self._setup = setup
         self._ratios: deque[float] = deque(maxlen=_REMEMBERED)  # of measured to estimated peak
         self._typical = self._lowest = 1.0
+        self._caps: deque[int] = deque(maxlen=_REMEMBERED)
         self._cap: int | None = None
         self._smallest_that_ran_out = math.inf
         self._largest_that_fitted = 0
@@ -27,8 +28,10 @@ class Gate:
 
     def learn(self, record: Record) -> None:
         estimate = record.estimate
-        # Another process on the card can lower one reading, which must not rule out all the rest.
-        self._cap = max(filter(None, (record.cap_bytes, self._cap)), default=None)
+        if record.cap_bytes:
+            # One reading can be low, beside another process, or high, from a trial that ended before its warm-up did.
+            self._caps.append(record.cap_bytes)
+            self._cap = statistics.median_high(self._caps)
         if not record.launched or not estimate or estimate.caveat:
             return
         if record.status == "oom":

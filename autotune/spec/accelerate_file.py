@@ -61,14 +61,10 @@ def _settings(launch: Document) -> Config:
     if str(kind).strip().upper() != "DEEPSPEED":
         said = "is missing" if kind is None else f"is {kind or 'NO'}"  # YAML reads NO as false
         fix = "Give one with DEEPSPEED, or leave --base out to start from the stock config"
-        raise BadInput(
-            launch.algorithm_info("distributed_type", f"{said}, so this Accelerate config has no DeepSpeed. {fix}.")
-        )
+        raise BadInput(launch.about("distributed_type", f"{said}, so this Accelerate config has no DeepSpeed. {fix}."))
     settings = launch.content.get(_SECTION) or {}
     if not isinstance(settings, dict):
-        raise BadInput(
-            launch.algorithm_info(_SECTION, "must hold keys. For a file, write deepspeed_config_file: under it.")
-        )
+        raise BadInput(launch.about(_SECTION, "must hold keys. For a file, write deepspeed_config_file: under it."))
     unset = (None, "none", "None")
     return {str(name): value for name, value in settings.items() if value not in unset}
 
@@ -87,10 +83,10 @@ def _linked_config(launch: Document, link: str) -> Document:
     path = next((path for path in paths if path.is_file()), None)
     if path is None:
         cause = f"'{link}' is neither in the working folder nor beside this file"
-        raise BadInput(launch.algorithm_info(_FILE, f"{cause}. Correct the path, or give that file as --base."))
+        raise BadInput(launch.about(_FILE, f"{cause}. Correct the path, or give that file as --base."))
     linked = read_json_or_yaml(path)
     if is_accelerate_config(linked.content):
-        raise BadInput(launch.algorithm_info(_FILE, f"'{link}' is another Accelerate config. Name a DeepSpeed config."))
+        raise BadInput(launch.about(_FILE, f"'{link}' is another Accelerate config. Name a DeepSpeed config."))
     config = {"gradient_accumulation_steps": 1} | copy.deepcopy(linked.content)
     return Document(linked.name, config, dict(linked.places))
 
@@ -99,14 +95,12 @@ def _put(config: Document, key: str, value: Any, launch: Document, source: str) 
     present = get_key(config.content, key)
     if key in config.places and present not in (None, "auto"):
         if str(value).lower() not in (str(present).lower(), "auto") and value != present:
-            raise BadInput(launch.algorithm_info(source, f"disagrees with {key} in {config.place(key)}. Keep one."))
+            raise BadInput(launch.about(source, f"disagrees with {key} in {config.place(key)}. Keep one."))
         return
     try:
         set_key(config.content, key, value)
     except (AttributeError, TypeError):
-        raise BadInput(
-            launch.algorithm_info(source, f"has no section to go in: see {config.place(key)}. Keep one.")
-        ) from None
+        raise BadInput(launch.about(source, f"has no section to go in: see {config.place(key)}. Keep one.")) from None
     config.places[key] = launch.place(source)
 
 
@@ -114,9 +108,7 @@ def _precision(launch: Document) -> str | None:
     given = launch.content.get("mixed_precision")
     precision = "no" if given is False else str(given).strip().lower()  # YAML reads no as false
     if given is not None and precision not in _PRECISIONS:
-        raise BadInput(
-            launch.algorithm_info("mixed_precision", f"'{given}' is not a precision. {suggest(given, _PRECISIONS)}")
-        )
+        raise BadInput(launch.about("mixed_precision", f"'{given}' is not a precision. {suggest(given, _PRECISIONS)}"))
     return None if given is None else precision
 
 
@@ -134,26 +126,22 @@ def _put_precision(config: Document, launch: Document, is_inline: bool) -> None:
 def _warnings(launch: Document, settings: Config) -> Iterator[str]:
     content, is_linked = launch.content, "deepspeed_config_file" in settings
     if ranks := content.get("num_processes"):
-        yield launch.algorithm_info(
-            "num_processes", f"is not taken as the number of ranks. To match it, give --gpus {ranks}."
-        )
+        yield launch.about("num_processes", f"is not taken as the number of ranks. To match it, give --gpus {ranks}.")
     known = [*_SETTINGS, *_OTHER_SETTINGS]
     for name in settings:
         if name not in known:
             advice = f" Did you mean '{meant}'?" if (meant := nearest_key(name, known)) else ""
-            yield launch.algorithm_info(f"{_SECTION}.{name}", f"is not one of Accelerate's DeepSpeed settings.{advice}")
+            yield launch.about(f"{_SECTION}.{name}", f"is not one of Accelerate's DeepSpeed settings.{advice}")
     for name in content:
         if name != (meant := nearest_key(str(name), ("mixed_precision", _SECTION, "num_processes"))) and meant:
-            yield launch.algorithm_info(str(name), f"Accelerate does not know this key. Did you mean '{meant}'?")
+            yield launch.about(str(name), f"Accelerate does not know this key. Did you mean '{meant}'?")
     precision = _precision(launch)
     beside = [name for name in settings if name in _SETTINGS] + ["mixed_precision"] * (precision is not None)
     if is_linked and beside:
-        yield launch.algorithm_info(
-            _FILE, f"Accelerate refuses it together with {', '.join(beside)}. Here both are read."
-        )
+        yield launch.about(_FILE, f"Accelerate refuses it together with {', '.join(beside)}. Here both are read.")
     if precision is None and not is_linked:
-        yield launch.algorithm_info("mixed_precision", "is missing, which means fp32. Give --precision for another.")
+        yield launch.about("mixed_precision", "is missing, which means fp32. Give --precision for another.")
     if precision == "fp8":
-        yield launch.algorithm_info("mixed_precision", "only the bf16 that DeepSpeed sees of fp8 is tuned.")
+        yield launch.about("mixed_precision", "only the bf16 that DeepSpeed sees of fp8 is tuned.")
     if content.get("parallelism_config"):
-        yield launch.algorithm_info("parallelism_config", "is not read: only data parallelism is tuned.")
+        yield launch.about("parallelism_config", "is not read: only data parallelism is tuned.")

@@ -40,7 +40,7 @@ def read_base(base: str | Config | None) -> BaseFile:
     except BadInput as error:
         raise _blamed(source, error) from None
     found = findings(source.content, config)
-    warnings += [source.algorithm_info(key, text) for key, text in itertools.islice(found, MOST_WARNINGS)]
+    warnings += [source.about(key, text) for key, text in itertools.islice(found, MOST_WARNINGS)]
     if next(found, None):
         warnings.append(f"{source.name}: has more keys that do nothing. Remove those above to see them.")
     return BaseFile(given.name, config, warnings, source)
@@ -55,7 +55,7 @@ def _check_kind(source: Document) -> None:
     keys, known = [str(key) for key in source.content], [*LENIENT[""], *REMOVED, "bfloat16"]
     if "deepspeed" in keys:
         fix = "Give the DeepSpeed config that this key names"
-        raise BadInput(source.algorithm_info("deepspeed", f"this is a training framework's config. {fix}."))
+        raise BadInput(source.about("deepspeed", f"this is a training framework's config. {fix}."))
     if keys and not any(nearest_key(key, known) for key in keys[:100]):
         raise BadInput(
             f"{source.name}: has none of the keys of a DeepSpeed or an Accelerate config, such as zero_optimization. "

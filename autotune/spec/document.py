@@ -17,5 +17,5 @@ class Document:
             key = key.rpartition(".")[0]
         return self.places.get(key, self.name)
 
-    def algorithm_info(self, key: str, text: str) -> str:
+    def about(self, key: str, text: str) -> str:
         return f"{self.place(key)}: {key}: {text}"

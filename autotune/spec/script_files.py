@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,16 +15,42 @@ _OF_TRAINING = re.compile(r"zero_optimization|deepspeed|train_batch_size|train_m
 
 
 def scripts_digest(words: list[str]) -> str:
-    """Of the Python files that the command names, and the training settings that it or those files name."""
-    waiting, contents = list(_named_by(words)), dict[str, bytes]()
-    while waiting:
-        name = waiting.pop(0)
-        if name not in contents and (content := _content_of(name)):
-            text = content.replace(b"\0", b"").decode(errors="replace")  # enough for ASCII names in any encoding
-            if name.endswith(".py") or _OF_TRAINING.search(text):
-                contents[name] = content
-                waiting += _SETTINGS_FILE.findall(text)
-    return hashlib.sha256(b"".join(contents.values())).hexdigest()
+    """Of the Python files that the command names, and of the training settings that it names."""
+    named = list(_named_by(words))
+    code = [_digest(content) for name in named if name.endswith(".py") and (content := _content_of(name))]
+    settings = _settings([name for name in named if not name.endswith(".py")])
+    return _digest(" ".join([*code, *settings.values()]).encode())
+
+
+def settings_in_scripts(words: list[str]) -> dict[str, str]:
+    """Digests of the training settings that the scripts name. A script may write them, so ask once it has run."""
+    scripts = [name for name in _named_by(words) if name.endswith(".py")]
+    return _settings([found for name in scripts for found in _named_in(name, _content_of(name) or b"")])
+
+
+def _settings(names: list[str]) -> dict[str, str]:
+    """With those that they name in turn, as an Accelerate config names a DeepSpeed config."""
+    digests: dict[str, str] = {}
+    while names:
+        name = os.path.normpath(names.pop(0))
+        if name not in digests and (content := _content_of(name)) and _OF_TRAINING.search(_text(content)):
+            digests[name] = _digest(content)
+            names += _named_in(name, content)
+    return digests
+
+
+def _named_in(file: str, content: bytes) -> list[str]:
+    return [
+        str(folder / name) for name in _SETTINGS_FILE.findall(_text(content)) for folder in (Path(), Path(file).parent)
+    ]
+
+
+def _text(content: bytes) -> str:
+    return content.replace(b"\0", b"").decode(errors="replace")  # enough for ASCII names in any encoding
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _named_by(words: list[str]) -> Iterator[str]:

@@ -66,3 +66,4 @@ class Script(Data):
     launch: Launch
     survey: Survey | None = None  # None while that is being made
     is_lean: bool = False  # that survey takes as little memory as it can, because the first ran out
+    settings: dict[str, str] = {}  # digests of the config files that it names, as they were after the survey

@@ -74,7 +74,8 @@ class CudaDevice(Device):
         self.highest([0.0])  # NCCL allocates its buffers in the first collective
         self._cap_allocator()
         # DeepSpeed resets the peaks whenever it logs them, and so may a script.
-        torch.cuda.reset_peak_memory_stats = torch.cuda.memory.reset_peak_memory_stats = lambda device=None: None
+        for module in (torch.cuda, torch.cuda.memory, torch.accelerator, torch.accelerator.memory):
+            module.reset_peak_memory_stats = lambda *_, **__: None
         if self._cap:  # DeepSpeed chooses by this whether to flatten parameters on the GPU, as on a card of that size
             get_accelerator().available_memory = self._room_under_the_cap
 

@@ -45,8 +45,8 @@ def top_of_run(outcome: Outcome) -> Page:
 
 def _limit(outcome: Outcome) -> int | None:
     """On tensors."""
-    caps = [record.cap_bytes for record in outcome.trials if record.cap_bytes]
-    return min(caps) if caps else fit.room_for_tensors(outcome.setup) if outcome.setup else None
+    caps = [record.cap_bytes for record in (outcome.best, *outcome.trials) if record and record.cap_bytes]
+    return caps[0] if caps else fit.room_for_tensors(outcome.setup) if outcome.setup else None
 
 
 def _figures(outcome: Outcome, best: Best) -> list[Figure]:
