@@ -38,7 +38,7 @@ def plan(
     from autotune.report.summary import Section
     from autotune.report.terminal import print_answer
 
-    typer.echo("Searching on dry runs. A 7B model takes about two minutes on two cores.", err=True)
+    typer.echo("Searching on dry runs. A 7B model takes two or three minutes on two cores.", err=True)
     answer = search(job, **options.job_options(context))
     if as_json:
         print(answer.model_dump_json(indent=2))
