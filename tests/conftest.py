@@ -14,7 +14,7 @@ from autotune.launch.pool import Pool
 from autotune.spec.trial import Trial, TrialLength
 
 # These go first, so that two workers end together.
-SLOW_FILES = ("cluster", "knobs_arrive", "notebooks", "run", "scripts", "service", "stopping", "sweeps")
+SLOW_FILES = ("cluster", "knobs_arrive", "notebooks", "run", "scripts", "service", "stopping", "sweeps", "workloads")
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -16,4 +16,5 @@ def test_the_wheel_runs_the_built_in_job_outside_the_checkout(tmp_path):
     assert done.status == 0, done.stderr
     assert not (tmp_path / "ops").exists()  # nothing had to be compiled
     assert "built-in job" in done.stderr
+    assert "which is your config" in done.stdout  # with --baseline it is no longer the stock one
     assert len(list(tmp_path.glob("runs/*/report.html"))) == 1

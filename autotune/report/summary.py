@@ -102,7 +102,8 @@ def _change_of_algorithm(outcome: Outcome, best: Best) -> str | None:
 
 def _against_baseline(outcome: Outcome, best: Best) -> str:
     baseline = outcome.baseline
-    name = "the stock ZeRO-3 config" if outcome.setup and outcome.setup.base_is_stock else "your config"
+    is_stock = outcome.setup and outcome.setup.base_is_stock and (not baseline or baseline.knobs["zero_stage"] == 3)
+    name = "the stock ZeRO-3 config" if is_stock else "your config"
     if baseline and baseline.knobs == best.knobs:
         return f"which is {name}: nothing clearly beat it"
     if gain := outcome.speed_up:
