@@ -38,6 +38,7 @@ class MachineFault(Exception):
     """The trial failed through no fault of its config."""
 
     attempts = 3
+    retry_seconds: float = 2.0
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ class Killed(Doubtful):
     """By a signal from outside, which is almost never the config's doing."""
 
     attempts = 8
+    retry_seconds = 0
 
 
 def host_peak(node: NodeState) -> int:

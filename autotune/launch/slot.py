@@ -19,7 +19,6 @@ from autotune.spec.trial import Trial
 from autotune.spec.units import format_duration
 
 _STOPPED = "the run was stopped"
-_RETRY_SECONDS = 2.0
 _WATCH_SECONDS = 0.5
 _ECHO_SECONDS = 1.0
 _ANSWER_SECONDS = 120.0
@@ -56,7 +55,7 @@ class Slot:
                     if not isinstance(fault, Doubtful):
                         raise RunFailed(f"Trial {number} could not run in {attempt} attempts: {cause}.") from None
                     ending = fault.ending
-                elif cancelled.wait(_RETRY_SECONDS * (attempt - 1) * (not isinstance(fault, failures.Killed))):
+                elif cancelled.wait(fault.retry_seconds * (attempt - 1)):
                     ending = Ending("interrupted", _STOPPED)
                     break
         seconds = time.time() - started
