@@ -13,19 +13,22 @@ from autotune.spec.units import format_size, parse_size
 MODEL, SEQ_LEN, RANKS = "distilbert/distilgpt2", 128, 2
 BASE = {
     "optimizer": {"type": "AdamW", "params": {"lr": 1e-4}},
-    "bf16": {"enabled": True},
     "zero_optimization": {"stage": 2},
     "train_micro_batch_size_per_gpu": 4,
 }
+LIMITS = {"bf16": "1100MiB", "fp32": "1400MiB"}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--memory", default="1100MiB")
+    parser.add_argument("--precision", choices=LIMITS, default="bf16", help="bf16 takes hours on a CPU without it")
+    parser.add_argument("--memory", help="by default, a tight limit for the precision")
     parser.add_argument("--trials", type=int, default=6)
     arguments = parser.parse_args()
+    arguments.memory = arguments.memory or LIMITS[arguments.precision]
+    base = BASE | {"bf16": {"enabled": arguments.precision == "bf16"}}
     with tempfile.TemporaryDirectory() as folder:
-        job = {"model": MODEL, "seq_len": SEQ_LEN, "global_batch": 8, "gpus": RANKS, "base": BASE}
+        job = {"model": MODEL, "seq_len": SEQ_LEN, "global_batch": 8, "gpus": RANKS, "base": base}
         result = autotune.tune(**job, **vars(arguments), set={"compile": False}, out=f"{folder}/run").to_dict()
         script = Path(__file__).resolve().with_name("plain_train.py")
         launcher = [

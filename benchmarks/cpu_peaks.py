@@ -7,9 +7,11 @@ import random
 import pandas as pd
 from harness import open_harness
 
+from autotune.knobs.build import build_trial
 from autotune.search.gate import Gate
 from autotune.search.study import random_candidate
-from autotune.spec.trial import Trial, TrialLength
+from autotune.spec.estimate import Estimate
+from autotune.spec.trial import TrialLength
 
 SIZES = {"hidden_size": 128, "num_hidden_layers": 3, "num_attention_heads": 4, "vocab_size": 2000}
 MODELS = {
@@ -28,9 +30,9 @@ def compare(harness, name, stage, generator):
     space = harness.space(**job, set={"zero_stage": stage, "compile": False})
     knobs = random_candidate(space, generator)
     estimate = harness.estimator(space.setup, knobs)
-    record = harness.run(Trial.of(space.setup, knobs, TrialLength(least_timed=1, most_timed=1)))
+    record = harness.run(build_trial(space.setup, knobs, TrialLength(least_timed=1, most_timed=1)))
     assert record.status == "ok", (name, knobs, record.reason)
-    assert not isinstance(estimate, str), (name, knobs, estimate)
+    assert isinstance(estimate, Estimate), (name, knobs, estimate)
     just_fitting = space.setup.model_copy(update={"memory_bytes": record.peak_bytes})
     return {
         "model": name,

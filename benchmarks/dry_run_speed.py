@@ -20,11 +20,12 @@ from pathlib import Path
 import psutil
 
 import autotune
-from autotune.api.desk import Desk
-from autotune.api.estimate import one_config
-from autotune.api.local import local_workers, probe
+from autotune.inputs.job import read_job
 from autotune.launch.estimator import Estimator
-from autotune.spec.job import read_job
+from autotune.spec.estimate import Estimate
+from autotune.tuning.estimating import one_config
+from autotune.tuning.local import local_workers, probe
+from autotune.tuning.planner import Planner
 
 LLAMA_7B = {"model_type": "llama"}  # transformers' defaults are those of Llama-2-7B
 LLAMA_70B = LLAMA_7B | {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80}
@@ -36,11 +37,11 @@ FULL_OFFLOAD = {"offload_optimizer": "cpu", "offload_param": "cpu", "checkpointi
 def dry_run_seconds(workers, stage=3, **changes):
     knobs = {"zero_stage": stage, "optimizer": "adamw_fused"}
     inputs = one_config(read_job(None, JOB | {"base": {}, "set": knobs} | changes))
-    desk = Desk(inputs, probe(workers, inputs, lambda: None), inputs.job.gpu.hardware(), Estimator(workers))
-    space = desk.space()
+    planner = Planner(inputs, probe(workers, inputs, lambda: None), inputs.job.gpu.hardware(), Estimator(workers))
+    space = planner.space()
     started = time.perf_counter()
-    estimate = desk.estimator(space.setup, space.baseline)
-    assert not isinstance(estimate, str), estimate
+    estimate = planner.estimator(space.setup, space.baseline)
+    assert isinstance(estimate, Estimate), estimate
     return time.perf_counter() - started
 
 

@@ -24,7 +24,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from autotune.api.demo import MODEL
+from autotune.tuning.demo import MODEL
 
 JOB = {"model": MODEL | {"hidden_size": 64}, "seq_len": 32, "gpus": 2, "precision": "fp32", "space": "quick"}
 VICTIMS = ("rank", "ray node", "tuner", "server")

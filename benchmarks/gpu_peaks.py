@@ -14,27 +14,27 @@ import pandas as pd
 from deepspeed.runtime.zero.stage3 import estimate_zero3_model_states_mem_needs
 from deepspeed.runtime.zero.stage_1_and_2 import estimate_zero2_model_states_mem_needs
 
-from autotune.api.desk import Desk
-from autotune.api.estimate import one_config
-from autotune.api.local import local_workers, probe
+from autotune.inputs.job import read_job
 from autotune.launch.estimator import Estimator
-from autotune.spec.cards import CARDS, card_of
-from autotune.spec.host import host_cores
-from autotune.spec.job import read_job
+from autotune.predict.gpus import GPUS, spec_of
+from autotune.tuning.estimating import one_config
+from autotune.tuning.local import local_workers, probe
+from autotune.tuning.planner import Planner
+from autotune.worker.host import host_cores
 
 
 def dry_run(case, models, workers):
-    hardware = CARDS["A100-80GB"].hardware().model_copy(update={"name": case["gpu"], "capability": None})
+    hardware = GPUS["A100-80GB"].hardware().model_copy(update={"name": case["gpu"], "capability": None})
     knobs = {"checkpointing": case["checkpointing"], "attention": case["attention"], "micro_batch": case["micro_batch"]}
     options = {key: case[key] for key in ("seq_len", "gpus", "precision")} | {"base": case["ds_config"], "set": knobs}
     options |= {
         "model": models / case["model"],
         "global_batch": case["gpus"] * case["micro_batch"] * case["accumulation"],
     }
-    inputs = one_config(read_job(None, options | {"gpu": card_of(hardware).name}))
-    desk = Desk(inputs, probe(workers, inputs, lambda: None), inputs.job.gpu.hardware(), Estimator(workers))
-    space = desk.space()
-    estimate = desk.estimator(space.setup, space.baseline)
+    inputs = one_config(read_job(None, options | {"gpu": spec_of(hardware).name}))
+    planner = Planner(inputs, probe(workers, inputs, lambda: None), inputs.job.gpu.hardware(), Estimator(workers))
+    space = planner.space()
+    estimate = planner.estimator(space.setup, space.baseline)
     # The published peaks leave out start-up.
     peak = max(peak for phase, peak in estimate.phase_peak_bytes.items() if phase != "start_up")
     measured = case["peak_allocated_bytes"]
@@ -43,7 +43,7 @@ def dry_run(case, models, workers):
         "current": case["current"],
         "GiB": measured / 2**30,
         "error %": 100 * (peak / measured - 1),
-        "DeepSpeed's error %": 100 * (deepspeeds_estimate(desk.facts, space.baseline, case["gpus"]) / measured - 1),
+        "DeepSpeed's error %": 100 * (deepspeeds_estimate(planner.facts, space.baseline, case["gpus"]) / measured - 1),
         "seconds": case["seconds_per_step"],
         "predicted": estimate.step_seconds,
     }

@@ -4,16 +4,18 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-from autotune.api.local import local_workers, probe
-from autotune.api.stored_runner import StoredRunner
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
 from autotune.launch.estimator import Estimator
 from autotune.launch.pool import Pool
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
 from autotune.store.run_folder import RunFolder
+from autotune.tuning.local import local_workers, probe
+from autotune.tuning.stored_runner import StoredRunner
 
 
 class Harness:
+    """A harness holds one slot of a pool, and runs trials in it one at a time."""
+
     def __init__(self, pool, workers, folder, gpus):
         self.gpus = pool.connect(gpus, 1, lambda: None)
         self.hardware = pool.reserve(1, lambda: None)

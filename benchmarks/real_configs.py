@@ -6,11 +6,11 @@ python benchmarks/real_configs.py FOLDER [--warnings]
 import argparse
 from pathlib import Path
 
-from autotune.spec.base_config import filled, stated_precision
-from autotune.spec.base_file import BaseFile, read_base
+from autotune.inputs.base.base_config import filled, stated_precision
+from autotune.inputs.base.base_file import BaseFile, read_base
 from autotune.spec.data import get_key
 from autotune.spec.errors import BadInput
-from autotune.training.base_check import check_base
+from autotune.training.probes.base_check import check_base
 
 HIDDEN_SIZE = 4096
 NOT_CONFIGS = (".tsv", ".csv", ".md", ".txt")

@@ -16,7 +16,8 @@ from pathlib import Path
 import yaml
 from harness import open_harness
 
-from autotune.spec.trial import Trial, TrialLength
+from autotune.knobs.build import build_trial
+from autotune.spec.trial import TrialLength
 
 LENGTH = TrialLength(most_accumulation=4)
 PASSES = (None, None, 24, 24, 12, 12, 12, 6, 6, 6)  # how many of the fastest run in each
@@ -38,7 +39,7 @@ def main():
         for number, count in enumerate(PASSES):
             due = sorted(due, key=median_seconds)[:count] if count else due
             for row in random.Random(number).sample(due, len(due)):
-                record = harness.run(Trial.of(space.setup, row["knobs"], LENGTH))
+                record = harness.run(build_trial(space.setup, row["knobs"], LENGTH))
                 row |= record.model_dump(include={"status", "peak_bytes"})
                 row["runs"].append(record.model_dump(include={"seconds", "training_seconds", "update_seconds"}))
             due = [row for row in rows if row["status"] == "ok"]

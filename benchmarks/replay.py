@@ -14,12 +14,13 @@ import optuna
 import pandas as pd
 from table import FOLDER, SHORT_ACCUMULATION, Replay, Table
 
+from autotune.knobs.build import build_trial
 from autotune.search.confirm import Confirmation
 from autotune.search.study import observation_of
-from autotune.spec.trial import Trial, TrialLength
+from autotune.spec.trial import TrialLength
 
 NEAR = 0.95
-MOST_TPE_ASKS = 600
+MAX_TPE_ASKS = 600
 
 
 class Reached(Exception):
@@ -34,7 +35,7 @@ class Racing(Replay):
 
 
 def run_whole(replay, knobs):
-    replay.start(0, Trial.of(replay.table.setup, knobs, TrialLength(most_accumulation=SHORT_ACCUMULATION)))
+    replay.start(0, build_trial(replay.table.setup, knobs, TrialLength(most_accumulation=SHORT_ACCUMULATION)))
     return replay.wait(0)
 
 
@@ -47,7 +48,7 @@ def plain_tpe(replay, seed):
     searched = {name: values for name, values in space.values.items() if len(values) > 1}
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
     study.enqueue_trial({name: space.baseline[name] for name in searched})
-    for _ in range(MOST_TPE_ASKS):
+    for _ in range(MAX_TPE_ASKS):
         trial = study.ask()
         knobs = space.nearest({name: trial.suggest_categorical(name, values) for name, values in searched.items()})
         if (identity := space.identity(knobs)) not in seen:

@@ -7,17 +7,17 @@ import tempfile
 import time
 from pathlib import Path
 
-from autotune.api.desk import open_desk
-from autotune.dryrun.step_time import PARTS
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.predict.step_time import PARTS
 from autotune.search.advisor import Advisor
 from autotune.search.budget import Budget
 from autotune.search.loop import Search
 from autotune.search.trials import Trials
 from autotune.spec.estimate import Estimate, Work
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
 from autotune.spec.record import Record
 from autotune.store.run_folder import RunFolder
+from autotune.tuning.planner import open_planner
 
 JOB = {"model": {"model_type": "llama"}, "gpu": "A100-80GB", "gpus": 8, "global_batch": 256, "seq_len": 2048}
 
@@ -56,8 +56,8 @@ class InstantRunner:
 
 
 def main():
-    with open_desk(Inputs.read(read_job(None, JOB))) as desk:
-        space = desk.space()
+    with open_planner(Inputs.read(read_job(None, JOB))) as planner:
+        space = planner.space()
     with contextlib.ExitStack() as stack:
         runner = InstantRunner(RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
         trials = Trials(runner, Budget(1001, None), [], lambda record: None)

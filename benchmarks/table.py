@@ -8,6 +8,8 @@ from pathlib import Path
 
 import yaml
 
+from autotune.inputs.space_file import read_space
+from autotune.knobs.space import Space
 from autotune.search.advisor import Advisor
 from autotune.search.budget import Budget
 from autotune.search.confirm import Confirmation
@@ -16,8 +18,6 @@ from autotune.search.trials import Trials
 from autotune.spec.estimate import Estimate
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
-from autotune.spec.space import Space
-from autotune.spec.space_file import read_space
 
 FOLDER = Path(__file__).parents[1] / "trials/tables"
 

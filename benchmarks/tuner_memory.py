@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from autotune.api.demo import MODEL
+from autotune.tuning.demo import MODEL
 
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 64}
 # Knobs whose every value does different work, so that the search does not run out of candidates.

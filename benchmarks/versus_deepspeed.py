@@ -15,9 +15,10 @@ from pathlib import Path
 from harness import open_harness
 
 import autotune
-from autotune.api.demo import MODEL
-from autotune.spec.knobs import describe, divisors
-from autotune.spec.trial import Trial
+from autotune.knobs.build import build_trial
+from autotune.knobs.registry import describe
+from autotune.spec.units import divisors
+from autotune.tuning.demo import MODEL
 
 RANKS, SEQ_LEN, GLOBAL_BATCH, ROUNDS, FIRST_TRIALS = 2, 128, 16, 5, 2
 JOB = {"model": MODEL, "seq_len": SEQ_LEN, "global_batch": GLOBAL_BATCH, "precision": "bf16"}
@@ -65,11 +66,11 @@ def main():
     first = [trial for trial in result["trials"][1:] if trial["status"] == "ok"][:FIRST_TRIALS]
     with open_harness(RANKS) as harness:
         their_space, our_space = harness.space(**JOB, base=at_our_global_batch(config)), harness.space(**JOB)
-        entries = [("DeepSpeed's answer", their_seconds, Trial.of(their_space.setup, their_space.baseline))]
-        entries.append(("our answer", our_seconds, Trial.of(our_space.setup, result["best"]["knobs"])))
+        entries = [("DeepSpeed's answer", their_seconds, build_trial(their_space.setup, their_space.baseline))]
+        entries.append(("our answer", our_seconds, build_trial(our_space.setup, result["best"]["knobs"])))
         for trial in first:
             ended = trial["started_at"] + trial["seconds"] - started
-            entries.append((f"our trial {trial['number']}", ended, Trial.of(our_space.setup, trial["knobs"])))
+            entries.append((f"our trial {trial['number']}", ended, build_trial(our_space.setup, trial["knobs"])))
         rounds = [[harness.run(trial).tokens_per_s for _, _, trial in entries] for _ in range(ROUNDS)]
     for index, (name, seconds, trial) in enumerate(entries):
         ratios = [speeds[index] / speeds[0] for speeds in rounds]

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from autotune.spec.job_schema import job_schema
+from autotune.inputs.job_schema import job_schema
 
 if __name__ == "__main__":
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | job_schema()

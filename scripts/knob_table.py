@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from autotune.spec.knobs import KNOBS
+from autotune.knobs.registry import KNOBS
 
 PAGE = Path(__file__).parents[1] / "docs/knobs.md"
 
@@ -12,7 +12,9 @@ def table():
     rows = ["| knob | meaning | config key | stages |", "|---|---|---|---|"]
     for knob in KNOBS.values():
         key = f"`{knob.key.removeprefix('zero_optimization.')}`" if knob.key else "outside the config"
-        meaning = knob.meaning + " Inert in this DeepSpeed: accepted, reported, not drawn." * knob.inert
+        meaning = knob.meaning
+        if knob.is_inert:
+            meaning += " Inert in this DeepSpeed: accepted, reported, not drawn."
         rows.append(f"| `{knob.name}` | {meaning} | {key} | {', '.join(map(str, knob.stages))} |")
     return "\n".join(rows) + "\n"
 

@@ -1,20 +1,52 @@
 import contextlib
+import json
 import os
 import shutil
 import subprocess
 
 import pytest
+from filelock import FileLock
 from harness import Harness
 from hypothesis import settings
-from support import TINY_JOB, Command
+from support import ROOT, TINY_JOB, Command
 
-from autotune.api import desk, run
-from autotune.api.local import local_workers
+from autotune.knobs.build import build_trial
 from autotune.launch.pool import Pool
-from autotune.spec.trial import Trial, TrialLength
+from autotune.spec.trial import TrialLength
+from autotune.tuning import planner, run
+from autotune.tuning.local import local_workers
+from autotune.worker import calls
 
-# These go first, so that two workers end together.
-SLOW_FILES = ("cluster", "knobs_arrive", "notebooks", "run", "scripts", "service", "stopping", "sweeps", "workloads")
+# These go first, roughly the slowest first, so that two test workers end together. The first builds DeepSpeed's ops,
+# so those that start beside it need none.
+SLOW_FILES = (
+    "test_knobs_arrive",
+    "test_stopping",
+    "test_run",
+    "test_scripts",
+    "test_service",
+    "test_toy_knob",
+    "test_cluster",
+    "test_sweeps",
+    "test_notebooks",
+    "test_workloads",
+    "test_released_folders",
+    "test_estimate_and_plan",
+    "test_report",
+    "test_doc_examples",
+    "test_dry_runs",
+    "test_wheel",
+    "test_cases",
+    "test_replay",
+    "test_trials",
+    "test_confirmation",
+    "test_search",
+    "test_optimizers",
+    "test_exports",
+    "test_released_service",
+    "test_released_surface",
+    "test_bad_input",
+)
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -22,14 +54,17 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Gloo's threads wake and preempt each other, which makes ranks several times slower beside other work."""
-    if worker := getattr(config, "workerinput", None):
-        cores, position = sorted(os.sched_getaffinity(0)), int(worker["workerid"].removeprefix("gw"))
+    worker = getattr(config, "workerinput", None)
+    if worker:
+        cores = sorted(os.sched_getaffinity(0))
+        position = int(worker["workerid"].removeprefix("gw"))
         os.sched_setaffinity(0, cores[position :: worker["workercount"]] or cores)
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
+    places = {name: place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
     has_gpu = shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
     for item in items:
         if item.get_closest_marker("gpu") and not has_gpu:
@@ -47,14 +82,23 @@ def cpu_ranks():
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_builds(tmp_path_factory):
-    """Ops and compiled models are built without optimisation, in a third of the time, and apart from the user's."""
-    folder = tmp_path_factory.mktemp("builds")
+    """Ops and compiled models are built without optimisation, once for all test workers, and apart from the user's."""
+    session_folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        session_folder = session_folder.parent
+    folder = session_folder / "builds"
     compiler = folder / "g++"
-    compiler.write_text(f'#!/bin/sh\nexec {os.environ.get("CXX", "c++")} "$@" -O0 -g0\n')
-    compiler.chmod(0o755)
+    with FileLock(session_folder / "builds.lock"):
+        if not folder.exists():
+            folder.mkdir()
+            script = (ROOT / "tests/quick_compiler.sh").read_text()
+            script = script.replace("$QUICK_HEADERS", str(ROOT / "tests/quick_headers"))
+            compiler.write_text(script.replace("$REAL_CXX", os.environ.get("CXX", "c++")))
+            compiler.chmod(0o755)
     with pytest.MonkeyPatch.context() as patch:
         for name, path in {"CXX": compiler, "TORCH_EXTENSIONS_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}.items():
             patch.setenv(name, str(path))
+        patch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")  # or torch would build a trial program for each instruction set
         yield
 
 
@@ -66,16 +110,16 @@ def no_command_is_left():
 
 
 class Bench(Harness):
-    """Real ranks on a real Ray, kept warm for all the tests that run single trials."""
+    """The bench has real ranks on a real Ray, kept warm for all the tests that run single trials."""
 
-    SHORT = TrialLength(most_timed=3)
+    SHORT = TrialLength(most_timed=1)
 
     def space(self, knobs=None, **options):
         return super().space(**TINY_JOB | {"global_batch": 2 * self.gpus, "baseline": knobs or {}} | options)
 
     def trial(self, knobs=None, length=None, **options):
         space = self.space(knobs, **options)
-        return Trial.of(space.setup, space.baseline).model_copy(update={"length": length or self.SHORT})
+        return build_trial(space.setup, space.baseline).model_copy(update={"length": length or self.SHORT})
 
     def run(self, knobs=None, **options):
         return super().run(self.trial(knobs, **options))
@@ -88,7 +132,10 @@ def open_bench(workers, folder, gpus):
 
 
 class Lent:
-    """A pool or workers that are already started, for a run that would start its own."""
+    """This lends a started pool or started workers to a run that would start its own.
+
+    Each method named in `answers` does nothing, and gives that answer.
+    """
 
     def __init__(self, lent, **answers):
         self._lent = lent
@@ -98,16 +145,38 @@ class Lent:
         return getattr(self._lent, name)
 
 
+class RememberingWorkers(Lent):
+    """These are real workers that answer a repeated probe or dry run from the first one, for tests share models."""
+
+    REPEATABLE = (calls.PROBE_MODEL, calls.CHECK_BASE, calls.DRY_RUN)
+
+    def __init__(self, lent):
+        super().__init__(lent)
+        self._started = {}
+
+    def start(self, call, request, **options):
+        if options or call not in self.REPEATABLE:
+            return self._lent.start(call, request, **options)
+        message = json.dumps(call.message(request))
+        earlier = self._started.get(message)
+        if not earlier or earlier.exit_code != 0:
+            self._started[message] = self._lent.start(call, request)
+        return self._started[message]
+
+
 @pytest.fixture(scope="session")
 def workers(cpu_ranks, quick_builds):
-    with contextlib.closing(local_workers()) as started:
-        yield started
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+        started = local_workers()
+    with contextlib.closing(started):
+        yield RememberingWorkers(started)
 
 
 @pytest.fixture
 def warm(workers, monkeypatch, tmp_path):
     """Lets `estimate` and `plan` use the workers that are already there, and keeps their files out of the checkout."""
-    monkeypatch.setattr(desk, "local_workers", lambda: Lent(workers, close=None))
+    monkeypatch.setattr(planner, "local_workers", lambda: Lent(workers, close=None))
     monkeypatch.chdir(tmp_path)
 
 
@@ -128,7 +197,10 @@ def warm_ranks(bench, warm, monkeypatch):
 @pytest.fixture(scope="module")
 def gpu_bench(workers, cpu_ranks, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CUDA_VISIBLE_DEVICES", cpu_ranks) if cpu_ranks else patch.delenv("CUDA_VISIBLE_DEVICES")
+        if cpu_ranks:
+            patch.setenv("CUDA_VISIBLE_DEVICES", cpu_ranks)
+        else:
+            patch.delenv("CUDA_VISIBLE_DEVICES")
         with open_bench(workers, tmp_path_factory.mktemp("gpu"), None) as opened:
             yield opened
 
@@ -144,7 +216,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """In a real browser, which must report no error."""
+    """Gives a page in a real browser, which must report no error."""
     with browser.new_page(viewport={"width": 1280, "height": 900}) as opened:
         errors = []
         opened.on("pageerror", lambda error: errors.append(error))

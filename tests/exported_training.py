@@ -10,7 +10,7 @@ import transformers
 from library_readings import launch_environment
 from torch.utils.data import DataLoader
 
-from autotune.training import ops
+from autotune.training.compat import ops
 
 RATE, UPDATES = 3e-3, 4  # a warm-up holds the rate at 0 for the first two
 TOKENS = torch.arange(16)
@@ -39,6 +39,9 @@ def train(framework, folder, model_config, *options):
     rows = [{"input_ids": TOKENS, "labels": TOKENS}] * (UPDATES * tuned.MICRO_BATCH * tuned.ACCUMULATION)
     engine, model, losses = globals()[f"with_{framework}"](tuned, rows, *options)
     optimizer = engine.basic_optimizer
+    optimizer_name = type(optimizer).__name__
+    if optimizer.defaults.get("fused"):
+        optimizer_name += " fused"
     return {
         "stage": engine.zero_optimization_stage(),
         "batch": [engine.train_micro_batch_size_per_gpu(), engine.gradient_accumulation_steps()],
@@ -50,7 +53,7 @@ def train(framework, folder, model_config, *options):
             m.gradient_checkpointing for m in model.modules() if type(m).__name__.endswith("DecoderLayer")
         ],
         "adapted": sorted({name.split(".")[-1] for name, m in model.named_modules() if hasattr(m, "lora_A")}),
-        "optimizer": type(optimizer).__name__ + " fused" * bool(optimizer.defaults.get("fused")),
+        "optimizer": optimizer_name,
         "rate": optimizer.defaults.get("lr"),
         "compiled": any(module._compiled_call_impl is not None for module in engine.modules()),
         "loaded": abs(losses[0] / first_loss - 1) < 0.05,
@@ -63,7 +66,8 @@ def load(tuned):
 
 
 def with_deepspeed(tuned, rows):
-    model, losses = load(tuned), []
+    model = load(tuned)
+    losses = []
     engine = tuned.initialize(model, None if "optimizer" in tuned.CONFIG else tuned.make_optimizer(model, lr=RATE))
     for batch in DataLoader(rows, batch_size=tuned.MICRO_BATCH):
         loss = engine(**batch).loss
@@ -91,7 +95,8 @@ def with_accelerate(tuned, rows):
 
     os.environ.update(launch_environment("accelerate.yaml"))
     accelerator = accelerate.Accelerator(**tuned.ACCELERATOR_OPTIONS)
-    model, losses = load(tuned), []
+    model = load(tuned)
+    losses = []
     optimizer = accelerate.utils.DummyOptim(model.parameters(), lr=RATE)
     scheduler = accelerate.utils.DummyScheduler(optimizer, total_num_steps=100, warmup_num_steps=1)
     engine, _, _, loader = accelerator.prepare(model, optimizer, scheduler, DataLoader(rows, tuned.MICRO_BATCH))
@@ -140,7 +145,7 @@ def with_lightning(tuned, rows):
 
 
 def checkpointed_children(folder):
-    """Of a model that is not from Hugging Face."""
+    """Tells which layers tuned.py checkpoints in a model that is not from Hugging Face."""
     sys.path.insert(0, folder)
     import tuned
 
@@ -156,7 +161,7 @@ def default_lora_targets(model_types):
 
 
 def run_example(text, project, export, model_config):
-    """One of the manual's, with a small model saved under the name that it loads. Gives its engine's stage."""
+    """Runs an example of the manual, with a small model under the name that it loads. Gives its engine's stage."""
     os.chdir(project)
     sys.path.insert(0, export)
     become_the_only_rank()

@@ -1,13 +1,18 @@
-"""Runs a function of the tests in a forked worker, where torch and DeepSpeed are already imported."""
+"""Runs any function in a forked worker, where torch and DeepSpeed are already imported."""
 
-from pathlib import Path
+import pkgutil
 
-_CALL = """
-[__import__("sys").path.insert(0, folder), __import__("pkgutil").resolve_name(function)(*arguments)][1]
-"""
+from autotune.worker.call import Call
+
+# The `workers` fixture has this folder on its import path.
+ANY_FUNCTION = Call("any_function", __name__, list, object)
+
+
+@ANY_FUNCTION.answered_by
+def call_by_name(request):
+    function, *arguments = request
+    return pkgutil.resolve_name(function)(*arguments)
 
 
 def in_worker(workers, function, *arguments, **options):
-    # A fork has its server's import path, which does not hold the tests.
-    names = {"folder": str(Path(__file__).parent), "function": function, "arguments": arguments}
-    return workers.start("builtins:eval", _CALL.strip(), names, **options).answer()
+    return workers.start(ANY_FUNCTION, [function, *arguments], **options).answer()

@@ -9,7 +9,7 @@ from deepspeed.runtime.zero import config as zero
 
 
 class Watched(dict):
-    """Notes each key that is asked for."""
+    """This dict notes each key that is asked for."""
 
     def __init__(self, content):
         super().__init__(content)
@@ -78,6 +78,6 @@ def built_by_accelerate(path):
 
 
 def model_setting(model, key):
-    from autotune.training.workload import model_class_and_config
+    from autotune.training.workloads.hugging_face import model_class_and_config
 
     return str(list(getattr(model_class_and_config(model)[1], key)))

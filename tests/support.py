@@ -13,10 +13,10 @@ import psutil
 import yaml
 
 from autotune import load
-from autotune.spec.ds_config import build_config
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.knobs.build import build_config
 from autotune.spec.facts import Hardware, ModelFacts
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
 from autotune.spec.outcome import Best, Outcome
 from autotune.store.run_folder import RunFolder
 
@@ -76,6 +76,9 @@ CPU = Hardware(
 GPU = CPU.model_copy(
     update={"device": "cuda", "name": "Test GPU", "precisions": ["bf16", "fp16", "fp32"], "has_flash_attention": True}
 )
+# Without this, DeepSpeed imports torch's compiler at every start, which is a fifth of a worker's imports.
+NO_COMPILER = {"TORCHDYNAMO_DISABLE": "1"}
+WITH_COMPILER = {"TORCHDYNAMO_DISABLE": "0"}
 KNOBS_OF_A_WINNER = {
     "zero_stage": 3,
     "micro_batch": 2,
@@ -119,11 +122,15 @@ def write_job(folder, **options):
 
 
 def wait_until(condition, seconds=240):
+    """Gives the condition's first true value."""
     deadline = time.monotonic() + seconds
-    while (started := time.monotonic()) and not (value := condition()):
+    while True:
+        started = time.monotonic()
+        value = condition()
+        if value:
+            return value
         assert started < deadline, "waited in vain"
         time.sleep(min(0.5, 0.05 + 10 * (time.monotonic() - started)))  # looking must leave the core to the product
-    return value
 
 
 def ranks_among(processes):
@@ -138,7 +145,10 @@ def ranks_among(processes):
 
 
 class Command:
-    """`python -m autotune ...` in the background. A mark in the environment finds every process that it starts."""
+    """This runs `python -m autotune ...` in the background, and finds its processes by a mark in their environment.
+
+    A command that is to try the `compile` knob needs `environment=WITH_COMPILER`.
+    """
 
     started = []
 
@@ -149,7 +159,7 @@ class Command:
             self.process = subprocess.Popen(
                 [sys.executable, *program, *map(str, arguments)],
                 cwd=cwd,
-                env=os.environ | {"TEST_MARK": self._mark, "SPT_NOENV": "1"} | (environment or {}),
+                env=os.environ | {"TEST_MARK": self._mark, "SPT_NOENV": "1"} | NO_COMPILER | (environment or {}),
                 stdout=out,
                 stderr=err,
                 start_new_session=True,

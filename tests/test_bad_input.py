@@ -5,16 +5,16 @@ import pytest
 from support import TINY, autotune, make_space, write_job
 
 from autotune import BadInput
-from autotune.api.local import probe
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.tuning.local import probe
 
 
 @pytest.mark.parametrize(
     ("in_file", "arguments", "words"),
     [
         ({"seq_length": 8}, [], ["job.yaml", "seq_length", "'seq_len'"]),
-        ({}, ["--set", "zero_stag=2"], ["zero_stag", "'zero_stage'"]),
+        ({}, ["--set", "zero_stag=2"], ["'zero_stag' is not a knob", "'zero_stage'"]),
         ({}, ["--set", "zero_stage=4"], ["zero_stage", "nearest is 3"]),
         ({}, ["--baseline", "attention=spda"], ["spda", "'sdpa'"]),
         ({}, ["--model", "./nowhere"], ["./nowhere", "config.json"]),
@@ -22,8 +22,8 @@ from autotune.spec.job import read_job
         ({}, ["--global-batch", "7"], ["global_batch", "6 or 8"]),
         ({"global_batch": 16}, ["--set", "micro_batch=5"], ["micro_batch=5", "nearest is 4"]),
         ({}, ["--memory", "40"], ["memory", "40GiB"]),
-        ({"time": 30}, [], ["job.yaml", "time", "30m"]),
-        ({}, ["--space", "quik"], ["quik", "'quick'"]),
+        ({"time": 30}, [], ["job.yaml", "time: ", "30m"]),
+        ({}, ["--space", "quik"], ["'quik'", "'quick'"]),
         ({"space": {"knobs": {"microbatch": [1]}}}, [], ["microbatch", "'micro_batch'"]),
         ({"base": {"zero_optimization": {"reduce_bucket_size": 10.5}}}, [], ["reduce_bucket_size", "nearest is 10"]),
         ({}, ["--base", "missing.json"], ["missing.json", "cannot be read"]),
@@ -72,5 +72,13 @@ def test_what_this_hardware_or_config_cannot_do(options, complaint):
 
 @pytest.mark.parametrize("code", ["import autotune", "import autotune.cli.main", "from autotune import load, tune"])
 def test_heavy_libraries_stay_unloaded(code):
-    check = f"{code}; import sys; print(*{{'torch', 'deepspeed', 'ray', 'optuna', 'pandas'}} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout == "\n"
+    assert loaded_by(code) & {"torch", "deepspeed", "ray", "optuna", "pandas"} == set()
+
+
+def test_the_help_needs_no_parser_of_files():
+    assert loaded_by("import autotune.cli.main") & {"typer", "yaml", "hjson", "bs4", "psutil"} == {"typer"}
+
+
+def loaded_by(code):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())

@@ -6,10 +6,11 @@ import pytest
 from in_worker import in_worker
 
 from autotune import BadInput
-from autotune.spec.base_config import BATCH_KEYS, FILLED_KEYS, filled
-from autotune.spec.base_file import read_base
+from autotune.inputs.base.base_config import FILLED_KEYS, filled
+from autotune.inputs.base.base_file import read_base
 from autotune.spec.data import flatten, set_key
-from autotune.spec.deepspeed_keys import LENIENT, REMOVED, RENAMED, STRICT
+from autotune.spec.deepspeed_keys import BATCH_KEYS, LENIENT, REMOVED, RENAMED, STRICT
+from autotune.worker import calls
 
 READ_BY_INITIALIZE = {"sequence_parallel_size", "data_parallel_size"}
 NO_LONGER_TAKEN = {"zero_optimization.cpu_offload_params"}
@@ -68,6 +69,6 @@ def test_what_deepspeed_refuses_gets_its_line(workers, tmp_path, config, complai
     (tmp_path / "ds.json").write_text(json.dumps({"steps_per_print": 1} | config, indent=1))
     base = read_base(str(tmp_path / "ds.json"))
     with pytest.raises(BadInput) as caught:
-        workers.start("autotune.training.base_check:check_base", base.config).answer()
+        workers.start(calls.CHECK_BASE, base.config).answer()
     with pytest.raises(BadInput, match=f"ds.json, {complaint}"):
         raise base.blamed(caught.value)

@@ -7,8 +7,9 @@ import pytest
 from support import make_space
 
 from autotune import BadInput
-from autotune.spec.base_config import filled, stated_precision
-from autotune.spec.base_file import read_base
+from autotune.inputs.base.base_config import filled, stated_precision
+from autotune.inputs.base.base_file import MAX_WARNINGS, read_base
+from autotune.spec.errors import BadKey
 
 PLAIN = {
     "bf16": {"enabled": True},
@@ -145,6 +146,16 @@ def test_remarks_and_switched_off_keys_get_no_warning():
     assert read_base({"_comment": "mine", "zero_optimization": zero, "pipeline": {"stages": "auto"}}).warnings == []
 
 
+def test_only_the_first_warnings_are_shown():
+    def warnings_for(count):
+        return read_base({"train_batch_size": 4} | {f"unknown_{number}": 1 for number in range(count)}).warnings
+
+    assert len(warnings_for(MAX_WARNINGS)) == MAX_WARNINGS
+    assert warnings_for(MAX_WARNINGS + 5)[MAX_WARNINGS:] == [
+        "base: has more keys that do nothing. Remove those above to see them."
+    ]
+
+
 def test_warnings_reach_the_notes_and_what_cannot_run_stays_out():
     setup = make_space(base={"gradient_cliping": 1, "sparse_gradients": False, "steps_per_print": "auto"}).setup
     assert setup.base == {"gradient_cliping": 1}
@@ -165,7 +176,10 @@ def test_accelerates_link_is_followed_and_errors_name_the_linked_file(read, tmp_
     base = read(LINK + "mixed_precision: bf16\n", "launch.yaml")
     assert (stated_precision(base.config), base.config["gradient_accumulation_steps"]) == ("bf16", 1)
     assert "Accelerate refuses it together with mixed_precision" in base.warnings[0]
-    assert "linked.json, line 2: zero_optimization.stage" in str(base.blamed(BadInput("zero_optimization.stage: no.")))
+    assert "linked.json, line 2: zero_optimization.stage" in str(base.blamed(BadKey("zero_optimization.stage", "no.")))
+    assert str(base.blamed(BadInput("zero_optimization.stage: no."))).endswith(
+        "linked.json: zero_optimization.stage: no."
+    )
     with pytest.raises(BadInput, match=r"launch.yaml, line 4: .*disagrees with .*linked.json, line 2"):
         read(LINK + "  zero_stage: 3\n", "launch.yaml")
 

@@ -5,12 +5,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from autotune.api.local import probe
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.knobs.build import build_trial
 from autotune.launch.estimator import Estimator
 from autotune.search.advice import what_dominates
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
-from autotune.spec.trial import Trial, TrialLength
+from autotune.spec.trial import TrialLength
+from autotune.tuning.local import probe
 
 TRIALS = Path(__file__).parents[1] / "trials"
 BRIEF = TrialLength(least_timed=1, most_timed=1)
@@ -28,7 +29,7 @@ def space_of(bench, job, knobs=None, **options):
 
 
 def train(bench, space):
-    bench.start(Trial.of(space.setup, space.baseline, BRIEF))
+    bench.start(build_trial(space.setup, space.baseline, BRIEF))
     return bench.finish()
 
 

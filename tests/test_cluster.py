@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import SHALLOW, Command, wait_until, write_job
+from support import NO_COMPILER, SHALLOW, Command, wait_until, write_job
 
 from autotune import BadInput
 from autotune.launch.placement import Layout, plan_layout
@@ -34,7 +34,7 @@ def cluster():
     """Two real Ray nodes with two CPUs each: the address, what a client needs in its environment, and a control."""
     home = Path(tempfile.mkdtemp(prefix="at-", dir="/tmp"))
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
-    environment = private_environment(os.environ, home) | settings | {"RAY_TMPDIR": str(home)}
+    environment = private_environment(os.environ, home) | settings | NO_COMPILER | {"RAY_TMPDIR": str(home)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **pipes) as process:
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(home / ".ray/auth_token")}
@@ -51,7 +51,9 @@ def run_on(cluster, folder, **options):
 
 
 def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
-    done = run_on(cluster, tmp_path, trials=3, space={"knobs": {"zero_stage": [0, 1, 2]}}).finish()
+    # The others are far slower than the baseline, so that none of them is confirmed.
+    job = {"global_batch": 32, "seq_len": 4, "baseline": {"zero_stage": 1, "micro_batch": 16}}
+    done = run_on(cluster, tmp_path, **job, trials=3, space={"knobs": {"micro_batch": [1, 2]}}).finish()
     assert done.status == 0, done.stderr
     trials = [trial for trial in done.json["trials"] if trial["launched"]]
     overlapping = [

@@ -51,6 +51,16 @@ def test_a_gain_that_the_first_round_contradicts_is_none():
     assert Confirmation(space, records).winner().found.knobs == space.baseline
 
 
+def test_a_pinned_config_wins_though_the_baseline_is_faster():
+    space = make_space(global_batch=8, set={"micro_batch": 2}, space={"knobs": {}})
+    (pinned,) = space.candidates()
+    records = [
+        Record(number=0, knobs=space.baseline, status="ok", tokens_per_s=200),
+        Record(number=1, knobs=pinned, status="ok", tokens_per_s=100),
+    ]
+    assert Confirmation(space, records).winner().found.knobs["micro_batch"] == 2
+
+
 def test_among_ties_the_one_with_more_headroom_wins():
     assert confirm([100, 200, 199], [[100], [196, 200, 204], [194, 198, 202]], peaks=(10, 90, 50))[1] == 2
 
@@ -59,7 +69,7 @@ def test_a_finalist_that_runs_out_at_the_real_accumulation_gives_way():
     ran_out = {"status": "oom", "peak_bytes": 900}
     confirmation, winner, _ = confirm([100, 300, 150], [[100], [300], [150]], confirm1=ran_out)
     assert winner == 2
-    assert [(e.out.status, e.out.peak_bytes) for e in confirmation.entrants.values() if e.out] == [("oom", 900)]
+    assert [(e.out.status, e.out.peak_bytes) for e in confirmation.contenders.values() if e.out] == [("oom", 900)]
 
 
 def test_a_loss_that_falls_differently_cannot_win():

@@ -7,18 +7,20 @@ import pytest
 import torch
 from support import GPU, make_space
 
-from autotune.api.prepare import ops_to_build_first
+from autotune.spec.trial import TrialLength
 from autotune.spec.units import GIB
-from autotune.training import cuda
+from autotune.training.compat import memory
+from autotune.training.devices import cuda
+from autotune.tuning.prepare import ops_to_build_first
 
 POOLS = ("allocated_bytes", "reserved_bytes")
 WIDE = {"seq_len": 1024, "precision": None}
 
 
 @pytest.fixture
-def card(monkeypatch):
-    """An 80 GiB card, of which another process holds 10, our context 1 and our allocator 2."""
-    state = {"free": 67 * GIB, "accelerator": SimpleNamespace()}
+def gpu_state(monkeypatch):
+    """An 80 GiB GPU, of which another process holds 10, our context 1 and our allocator 2."""
+    state = {"free": 67 * GIB, "accelerator": SimpleNamespace(available_memory=lambda: 67 * GIB)}
     monkeypatch.setattr(cuda, "_free_before_use", lambda index: 70 * GIB)
     monkeypatch.setattr(cuda.CudaDevice, "highest", lambda self, values: values)
 
@@ -36,26 +38,27 @@ def card(monkeypatch):
     # `start` replaces these for the rest of a rank's life.
     for module in (torch.cuda.memory, torch.accelerator, torch.accelerator.memory):
         monkeypatch.setattr(module, "reset_peak_memory_stats", None)
-    monkeypatch.setattr(cuda, "get_accelerator", lambda: state["accelerator"])
+    monkeypatch.setattr(memory, "get_accelerator", lambda: state["accelerator"])
     return state
 
 
-def test_the_cap_is_the_limit_less_our_memory_outside_the_allocator(card):
+def test_the_cap_is_the_limit_less_our_memory_outside_the_allocator(gpu_state):
     device = cuda.CudaDevice(40 * GIB, 0)
     device.start()
-    assert card["fraction"] == 39 / 80
-    card["free"] -= GIB  # kernels are loaded
+    assert gpu_state["fraction"] == 39 / 80
+    gpu_state["free"] -= GIB  # kernels are loaded
     device.end_warm_up()
-    assert card["fraction"] == 38 / 80
+    assert gpu_state["fraction"] == 38 / 80
 
 
-def test_deepspeed_sees_the_cap_and_cannot_reset_the_peak(card):
+def test_deepspeed_sees_the_cap_and_cannot_reset_the_peak(gpu_state):
     device = cuda.CudaDevice(40 * GIB, 0)
     device.start()
-    assert card["accelerator"].available_memory() == 38 * GIB
-    card["peak"] = 7
+    assert gpu_state["accelerator"].available_memory() == 38 * GIB
+    gpu_state["peak"] = 7
     torch.cuda.reset_peak_memory_stats(None)  # as its `see_memory_usage` does
-    assert [device.take_peak(), device.take_peak()] == [7, 0]
+    assert device.take_peak() == 7
+    assert device.take_peak() == 0
 
 
 def test_the_adam_of_offload_is_built_before_the_space_is_fixed():
@@ -63,7 +66,7 @@ def test_the_adam_of_offload_is_built_before_the_space_is_fixed():
     assert ops_to_build_first(make_space(GPU, set={"offload_optimizer": "none"})) == ["FusedAdamBuilder"]
 
 
-def test_a_busy_card_is_noticed_before_the_trial(card):
+def test_a_busy_gpu_is_noticed_before_the_trial(gpu_state):
     with pytest.raises(cuda.DeviceBusy, match=r"70\.00 GiB free"):
         cuda.CudaDevice(75 * GIB, 0)
 
@@ -116,6 +119,6 @@ def test_offloaded_activations_on_gpus(gpu_bench):
 
 @pytest.mark.gpu
 def test_fp16_on_gpus(gpu_bench):
-    record = gpu_bench.run(precision="fp16")
+    record = gpu_bench.run(precision="fp16", length=TrialLength(most_timed=3))
     assert record.status == "ok", record.reason
     assert len(record.update_seconds) == 3

@@ -13,13 +13,13 @@ from in_worker import in_worker
 from support import RECORDED, ROOT, TINY, finished_run
 
 import autotune
-from autotune.api import doctor, remote_run, run
 from autotune.cli.main import app
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.inputs.space_file import read_space
+from autotune.inputs.sweep import read_sweep
 from autotune.service import schedule, server, sweep
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
-from autotune.spec.space_file import read_space
-from autotune.spec.sweep import read_sweep
+from autotune.tuning import doctor, remote_run, run
 
 BLOCKS = [
     (page.stem, language, text)

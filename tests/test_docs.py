@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 import runpy
@@ -8,8 +9,8 @@ import yaml
 from support import ROOT
 
 import autotune
-from autotune.spec.job import Job, read_job
-from autotune.spec.job_schema import job_schema
+from autotune.inputs.job import Job, read_job
+from autotune.inputs.job_schema import job_schema
 
 SCHEMA = json.loads((ROOT / "docs/job.schema.json").read_text())
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -20,9 +21,31 @@ def test_the_knob_table_is_current():
     assert table in (ROOT / "docs/knobs.md").read_text(), "run scripts/knob_table.py"
 
 
-def test_the_public_surface_is_documented():
-    assert [key for key in Job.model_fields if f"`{key}`" not in (ROOT / "docs/jobs.md").read_text()] == []
-    assert [name for name in autotune.__all__ if name not in (ROOT / "docs/python.md").read_text()] == []
+def first_cells(page, heading):
+    """Gives what the first column of the table with this heading names in backticks, without any arguments."""
+    table = re.search(rf"^\| {heading} \|.*\n(\|.*\n)+", (ROOT / page).read_text(), re.MULTILINE)[0]
+    cells = [row.split("|")[1] for row in table.splitlines()[2:]]
+    return {name for cell in cells for name in re.findall(r"`(\w+)", cell)}
+
+
+def test_the_table_of_keys_has_a_row_for_each_key_and_no_other():
+    assert first_cells("docs/jobs.md", "key") == Job.model_fields.keys()
+
+
+def test_each_public_function_is_called_in_an_example():
+    examples = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL))
+    functions = {name for name in autotune.__all__ if inspect.isfunction(getattr(autotune, name))}
+    assert set(re.findall(r"\bautotune\.(\w+)\(", examples)) == functions
+
+
+def test_each_public_class_has_its_entry():
+    classes = {name for name in autotune.__all__ if not inspect.isfunction(getattr(autotune, name))}
+    assert first_cells("docs/python.md", "error") >= classes - {"Result"}
+
+
+def test_the_table_of_a_result_has_a_row_for_each_member():
+    members = {name for name in dir(autotune.Result) if not name.startswith("_")}
+    assert members <= first_cells("docs/python.md", "`Result`")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -38,13 +61,15 @@ def test_the_shipped_jobs_are_valid(path):
 
 
 def test_the_schema_is_current_and_strict():
-    assert SCHEMA.items() >= job_schema().items(), "run scripts/job_schema.py"
+    assert {"$schema": SCHEMA["$schema"]} | job_schema() == SCHEMA, "run scripts/job_schema.py"
     assert SCHEMA["properties"].keys() == Job.model_fields.keys() - {"batches", "loss"}
     validator = jsonschema.Draft202012Validator(SCHEMA)
+    assert not any(validator.is_valid({key: None}) for key in Job.model_fields)
     assert not any(map(validator.is_valid, ({"seq_lne": 8}, {"memory": 40}, {"set": {"stage": 2}}, {"gpus": 0})))
 
 
 def test_the_tests_that_the_manual_names_exist():
     named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/faults.md").read_text()))
     written = {name for path in ROOT.glob("tests/*.py") for name in re.findall(r"def (test_\w+)", path.read_text())}
+    assert named
     assert named - written == set()

@@ -1,19 +1,20 @@
 import pytest
 from support import TINY, TINY_FACTS, TINY_JOB, TINY_MOE, TINY_T5
 
-from autotune.api.desk import Desk
-from autotune.api.local import probe
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.knobs.build import build_trial
 from autotune.launch import estimator
 from autotune.launch.estimator import Estimator
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
-from autotune.spec.trial import Trial
 from autotune.spec.units import GIB, MIB
+from autotune.tuning.local import probe
+from autotune.tuning.planner import Planner
 
 TINY_GPT2 = {"model_type": "gpt2", "n_embd": 64, "n_layer": 2, "n_head": 4, "vocab_size": 501}
 # Llama-2-7B's width, with few layers so that it is quick.
 WIDE = {"model_type": "llama", "num_hidden_layers": 2}
 WIDE_PARAMETERS = 666_914_816
+GATHERS_EVERY_LAYER = {"prefetch_bucket_size": "layer", "reduce_bucket_size": "layer", "param_persistence_threshold": 0}
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +22,9 @@ def on_gpus(workers):
     def estimate(knobs=None, shortcuts=True, **options):
         job = {"model": WIDE, "gpu": "A100-80GB", "gpus": 4, "seq_len": 1024, "baseline": knobs or {}} | options
         inputs = Inputs.read(read_job(None, {"global_batch": job["gpus"]} | job))
-        desk = Desk(inputs, probe(workers, inputs, lambda: None), inputs.job.gpu.hardware(), Estimator(workers))
-        space = desk.space()
-        return desk.estimator(space.setup, space.baseline, shortcuts)
+        planner = Planner(inputs, probe(workers, inputs, lambda: None), inputs.job.gpu.hardware(), Estimator(workers))
+        space = planner.space()
+        return planner.estimator(space.setup, space.baseline, shortcuts)
 
     return estimate
 
@@ -41,9 +42,9 @@ def on_gpus(workers):
 )
 def test_the_cpu_profile_equals_real_ranks(bench, model, knobs, precision):
     inputs = Inputs.read(read_job(None, TINY_JOB | {"model": model, "baseline": knobs, "precision": precision}))
-    space = Desk(inputs, probe(bench.workers, inputs, lambda: None), bench.hardware, None).space()
+    space = Planner(inputs, probe(bench.workers, inputs, lambda: None), bench.hardware, None).space()
     estimate = Estimator(bench.workers)(space.setup, space.baseline)
-    bench.start(Trial.of(space.setup, space.baseline))
+    bench.start(build_trial(space.setup, space.baseline))
     assert estimate.peak_bytes == pytest.approx(bench.finish().peak_bytes, rel=0.01)
     assert sum(estimate.made_of.values()) == estimate.peak_bytes
 
@@ -116,11 +117,16 @@ def test_start_up_under_zero_init_never_holds_the_model(on_gpus):
 
 
 def test_the_shortcuts_over_many_ranks_change_no_peak(on_gpus):
-    knobs = {"prefetch_bucket_size": "layer", "reduce_bucket_size": "layer", "param_persistence_threshold": 0}
-    short, full = (on_gpus(knobs, shortcuts, model=TINY, gpus=24) for shortcuts in (True, False))
+    short, full = (on_gpus(GATHERS_EVERY_LAYER, shortcuts, model=TINY, gpus=24) for shortcuts in (True, False))
     assert short.phase_peak_bytes == pytest.approx(full.phase_peak_bytes, abs=4096)
     assert short.work.collective_bytes == full.work.collective_bytes
+    assert short.work.collectives == full.work.collectives
     assert short.work.operations < 0.6 * full.work.operations
+
+
+def test_stage_3_runs_as_many_operations_on_512_ranks_as_on_8(on_gpus):
+    few, many = (on_gpus(GATHERS_EVERY_LAYER, model=TINY, gpus=gpus).work for gpus in (8, 512))
+    assert many.operations == few.operations
 
 
 def test_the_fullest_rank_need_not_be_the_first(on_gpus, monkeypatch):
@@ -139,6 +145,6 @@ def test_fp16_applies_its_updates(on_gpus):
 
 def test_what_cannot_be_dry_run_says_so(on_gpus, monkeypatch):
     assert "compiled code" in on_gpus({"compile": True}, model=TINY).caveat
-    assert "depends on the data" in on_gpus(model=TINY_MOE | {"experts_implementation": "eager"})
+    assert "depends on the data" in on_gpus(model=TINY_MOE | {"experts_implementation": "eager"}).reason
     monkeypatch.setattr(estimator, "TESTED_DEEPSPEED", "0.1.")
     assert "tested with DeepSpeed 0.1.x" in on_gpus(model=TINY).caveat

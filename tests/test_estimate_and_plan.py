@@ -6,9 +6,9 @@ from support import GPU, TINY, Command, autotune, make_space, wait_until
 
 import autotune as api
 from autotune.cli.main import app
-from autotune.dryrun.step_time import predict_seconds
+from autotune.predict.gpus import parse_gpu, spec_of
+from autotune.predict.step_time import predict_seconds
 from autotune.report.predictions import plan_sections
-from autotune.spec.cards import card_of, parse_card
 from autotune.spec.estimate import Work
 from autotune.spec.units import GIB
 
@@ -17,23 +17,26 @@ SPACE = {"knobs": {"zero_stage": [1, 3], "micro_batch": "auto", "checkpointing":
 CARD = {"name": "Mine", "memory": "12GiB", "tflops": 100, "memory_gb_per_s": 500}
 
 
-def test_estimate_says_what_dominates_and_exits_0(tmp_path):
+def test_estimate_says_what_dominates_and_exits_0(warm, tmp_path, capsys):
     (tmp_path / "config.json").write_text(json.dumps(WIDE | {"num_hidden_layers": 8}))
-    done = autotune("estimate", "--model", tmp_path, "--gpu", "a10", "--gpus", 8, "--seq-len", 32768, cwd=tmp_path)
-    assert done.status == 0, done.stderr
+    status = app(["estimate", f"--model={tmp_path}", "--gpu=a10", "--gpus=8", "--seq-len=32768"], standalone_mode=False)
+    assert status in (None, 0)
+    printed = capsys.readouterr().out
     for words in (
         "Does not fit",
         "The largest part is activations",
         "checkpointing=true",
         "Predicted speed on A10",
+        "Nothing was measured",
     ):
-        assert words in done.stdout
-    assert "Nothing was measured" in done.stdout
+        assert words in printed
 
 
 def test_estimate_without_a_limit(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(TINY))
-    answer = autotune("estimate", "--model", tmp_path, "--set", "micro_batch=3", "--json", cwd=tmp_path).json
+    done = autotune("estimate", "--model", tmp_path, "--set", "micro_batch=3", "--json", cwd=tmp_path)
+    assert done.status == 0, done.stderr
+    answer = done.json
     assert (answer["fits"], answer["parameters"], answer["trainable_parameters"]) == (None, 229_952, 229_952)
     assert answer["peak_bytes"] == answer["host_peak_bytes"] > 0
     assert (answer["setup"]["global_batch"], answer["knobs"]["checkpointing"]) == (3, False)
@@ -111,7 +114,7 @@ def test_plan_finds_the_longest_sequence(warm):
     ],
 )
 def test_card_names(given, name):
-    assert parse_card(given).name == name
+    assert parse_gpu(given).name == name
 
 
 @pytest.mark.parametrize(
@@ -125,7 +128,7 @@ def test_card_names(given, name):
 )
 def test_bad_cards(given, complaint):
     with pytest.raises(api.BadInput, match=complaint):
-        parse_card(given)
+        parse_gpu(given)
 
 
 @pytest.mark.parametrize(
@@ -138,14 +141,19 @@ def test_bad_cards(given, complaint):
     ],
 )
 def test_a_gpu_that_is_present_is_recognised(present, name):
-    assert card_of(GPU.model_copy(update={"name": present})).name == name
+    assert spec_of(GPU.model_copy(update={"name": present})).name == name
 
 
 def test_ctrl_c_ends_a_plan(tmp_path):
     (tmp_path / "job.yaml").write_text(json.dumps({"model": WIDE, "gpu": "H100", "gpus": 8, "trials": 10_000}))
     command = Command("plan", "job.yaml", cwd=tmp_path)
-    workers = set()
-    wait_until(lambda: workers.update(command.processes()) or len(workers) >= 8)  # the probes, and some dry runs
+    seen = set()
+
+    def has_reached_the_dry_runs():
+        seen.update(command.processes())
+        return len(seen) >= 6  # the command, its fork server, two probes and two dry runs
+
+    wait_until(has_reached_the_dry_runs)
     command.process.send_signal(signal.SIGINT)
     assert (command.finish().status, command.processes()) == (130, []), command.stderr
     assert "Traceback" not in command.stderr

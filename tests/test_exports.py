@@ -1,5 +1,6 @@
 """`export`: training from what it writes, and what it says where a framework falls short."""
 
+import ast
 import importlib.util
 import json
 import subprocess
@@ -10,10 +11,13 @@ from in_worker import in_worker
 from support import CPU, GPU, TINY, autotune, finished_run, make_space
 
 from autotune import BadInput, load
-from autotune.report.export.frameworks import FRAMEWORKS
-from autotune.report.export.recipes import DEFAULT_LORA_TARGETS
+from autotune.export.frameworks import FRAMEWORKS
+from autotune.export.recipes import DEFAULT_LORA_TARGETS
+from autotune.knobs.kinds import FlagKnob
+from autotune.knobs.registry import KNOBS
 from autotune.spec.errors import RunFailed
 from autotune.spec.outcome import Outcome
+from autotune.spec.workload import Lora
 from autotune.store.run_folder import RunFolder
 
 RATE = 3e-3
@@ -51,6 +55,39 @@ LIVE = {
 OFFLOADED = {"offload_optimizer": "cpu"}
 LORA = {"lora_rank": 4}
 ADAPTED = {"adapted": ["q_proj", "v_proj"]}
+
+
+class Frozen(FlagKnob):
+    """A knob that no export has heard of, and that only the user can apply."""
+
+    name = "frozen"
+    meaning = "Freezes the embeddings."
+
+    def user_steps(self, candidate, config):
+        return ["frozen: freeze the embeddings"]
+
+
+class FrozenByCode(Frozen):
+    def model_code(self, value):
+        return ["for part in model.parts:", "    part.freeze()"] if value else []
+
+
+def cautions_about_a_new_knob(folder, monkeypatch, knob, value):
+    """Exports a winner that has the knob for every framework, and gives the cautions that name it."""
+    finished_run(folder)
+    outcome = Outcome.model_validate_json((folder / "result.json").read_text())
+    outcome.best.knobs[knob.name] = value
+    RunFolder(folder).save_outcome(outcome)
+    monkeypatch.setitem(KNOBS, knob.name, knob)
+    cautions = {framework: load(folder).export(framework).cautions for framework in FRAMEWORKS}
+    return {framework: [text for text in texts if knob.name in text] for framework, texts in cautions.items()}
+
+
+def tuned_function(folder, name):
+    """Gives the code of a function in tuned.py, without importing torch."""
+    module = ast.parse((folder / "tuned.py").read_text())
+    [function] = [node for node in module.body if isinstance(node, ast.FunctionDef) and node.name == name]
+    return ast.unparse(function)
 
 
 def content(exported, name):
@@ -170,6 +207,42 @@ def test_the_users_text_stays_text_in_the_command(tmp_path):
     exported = finished_run(tmp_path / "it's $(mine)", environment={"PYTORCH_ALLOC_CONF": setting}).export("deepspeed")
     script = f"unset PYTHONPATH; torchrun() {{ printenv PYTORCH_ALLOC_CONF PYTHONPATH; }}; {exported.command}"
     assert subprocess.check_output(["bash", "-c", script], text=True).splitlines() == [setting, str(exported.folder)]
+
+
+def test_the_users_text_stays_text_in_tuned_py(tmp_path):
+    targets = ["it's", 'a "quote"', "{{ braces }}", "two\nlines", "<b>"]
+    exported = finished_run(tmp_path, changes={"lora": Lora(rank=4, targets=targets)}).export("deepspeed")
+    assert f"target_modules={targets!r}" in tuned_function(exported.folder, "prepare_model")
+
+
+def test_a_new_knobs_code_is_in_tuned_py_and_a_recipe_says_that_it_lacks_it(tmp_path, monkeypatch):
+    cautions = cautions_about_a_new_knob(tmp_path, monkeypatch, FrozenByCode(), True)
+    for framework in ("deepspeed", "trainer", "accelerate", "lightning"):
+        code = tuned_function(tmp_path / "export" / framework, "prepare_model")
+        assert code.endswith("    for part in model.parts:\n        part.freeze()\n    return model.train()")
+    assert cautions["deepspeed"] == cautions["accelerate"] == cautions["lightning"] == []
+    [caution] = cautions["trainer"]
+    assert caution.startswith("No Trainer argument sets attention (eager), frozen (true).")
+    for framework in ("llama-factory", "axolotl"):
+        [caution] = cautions[framework]
+        assert "frozen=true" in caution
+        assert "freeze the embeddings" in caution
+
+
+def test_a_new_knob_without_code_gets_a_caution_in_every_export(tmp_path, monkeypatch):
+    cautions = cautions_about_a_new_knob(tmp_path, monkeypatch, Frozen(), True)
+    for framework in FRAMEWORKS:
+        [caution] = cautions[framework]
+        assert "frozen=true" in caution
+        assert "freeze the embeddings" in caution
+
+
+@pytest.mark.parametrize(("key", "value"), [(None, False), ("frozen", True)], ids=["at its default", "in the config"])
+def test_a_new_knob_that_needs_nothing_of_the_user_gets_no_caution(tmp_path, monkeypatch, key, value):
+    knob = Frozen()
+    knob.key = key
+    cautions = cautions_about_a_new_knob(tmp_path, monkeypatch, knob, value)
+    assert cautions == {framework: [] for framework in FRAMEWORKS}
 
 
 def test_only_an_untouched_export_is_replaced(tmp_path):

@@ -1,3 +1,5 @@
+import contextlib
+import hashlib
 import json
 
 import pytest
@@ -5,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune import BadInput
-from autotune.spec.files import read_json, read_yaml
-from autotune.spec.job import read_job
-from autotune.spec.space_file import read_space
+from autotune.inputs.command.script_files import scripts_digest
+from autotune.inputs.job import read_job
+from autotune.inputs.space_file import read_space
+from autotune.inputs.text.files import read_json, read_text, read_yaml
 from autotune.spec.units import format_size, parse_duration, parse_size
 
 
@@ -44,6 +47,62 @@ def test_a_job_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     job = read_job(tmp_path / "job.yaml", {})
     assert (job.seq_len, job.global_batch) == (512, 64)
     assert job.set == {"reduce_bucket_size": 500_000_000, "offload_param": "none"}
+
+
+WIDE_ENCODINGS = ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
+
+
+def saved_forms(text):
+    """Gives the text's bytes in every encoding that is read and can hold it, with and without a byte-order mark."""
+    forms = [(mark + text).encode(encoding) for encoding in ["utf-8", *WIDE_ENCODINGS] for mark in ("", "\ufeff")]
+    with contextlib.suppress(UnicodeEncodeError):
+        forms.append(text.encode("cp1252"))
+    return forms
+
+
+@pytest.mark.parametrize("value", ["x", "é", "données/été", "€5", "©", "ÀÉÎ", "“q”", "模型", "😀", "~{ab~}", "+AGE-"])
+def test_a_value_in_a_short_file_is_never_mangled(tmp_path, value):
+    """Libraries that guess the encoding by statistics misread several of these."""
+    path = tmp_path / "file"
+    for raw in saved_forms(f"out: /{value}"):
+        path.write_bytes(raw)
+        assert read_job(path, {}).out == f"/{value}", raw
+    for raw in saved_forms(f'{{"a":"{value}"}}'):
+        path.write_bytes(raw)
+        assert read_json(path) == {"a": value}, raw
+
+
+@pytest.mark.parametrize("text", ["", "{}", "# coding: cp1252\nout: é\n", "# <meta charset='utf-16'>\nout: é\n"])
+def test_what_a_file_says_does_not_change_how_it_is_decoded(tmp_path, text):
+    for raw in saved_forms(text):
+        (tmp_path / "file").write_bytes(raw)
+        assert read_text(tmp_path / "file") == text, raw
+
+
+@pytest.mark.parametrize(
+    ("comment", "encoding"), [("設定、その一。", "shift_jis"), ("模型配置", "gbk"), ("Ťažký", "cp1250")]
+)
+def test_a_comment_in_another_encoding_does_no_harm(tmp_path, comment, encoding):
+    (tmp_path / "job.yaml").write_bytes(f"# {comment}\nseq_len: 8\n".encode(encoding))
+    assert read_job(tmp_path / "job.yaml", {}).seq_len == 8
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_a_commands_files_have_the_first_releases_digest(tmp_path, monkeypatch, encoding):
+    monkeypatch.chdir(tmp_path)
+    files = {
+        "train.py": b"print()",
+        "launch.yaml": "# café\ndeepspeed_config_file: ds.json\nother: été.json\n".encode(encoding),
+        "ds.json": '{"zero_optimization": {}}'.encode(encoding),
+        "été.json": b'{"train_batch_size": 8}',
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    if not encoding.startswith("utf-8"):
+        del files["été.json"]  # such a name is followed only from UTF-8
+    digests = " ".join(hashlib.sha256(content).hexdigest() for content in files.values())
+    command = ["accelerate", "launch", "--config_file", "launch.yaml", "train.py"]
+    assert scripts_digest(command) == hashlib.sha256(digests.encode()).hexdigest()
 
 
 def test_options_win_over_the_file_and_paths_are_found_beside_it(tmp_path):

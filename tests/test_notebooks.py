@@ -1,10 +1,11 @@
+import os
 import re
 import shutil
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from support import RECORDED, ROOT
+from support import NO_COMPILER, RECORDED, ROOT
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,10 @@ from support import RECORDED, ROOT
 )
 def test_a_notebook_runs(tmp_path, name, expected):
     shutil.copytree(RECORDED, tmp_path / "trials/recorded")
-    (folder := tmp_path / "notebooks").mkdir()
+    folder = tmp_path / "notebooks"
+    folder.mkdir()
     notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", 4)
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute(
+        env=os.environ | NO_COMPILER
+    )
     assert re.search(expected, str([cell.get("outputs") for cell in notebook.cells]), re.DOTALL)

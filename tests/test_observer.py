@@ -1,9 +1,12 @@
+import time
+
 import pytest
 import torch
 
 from autotune.spec.trial import TrialLength
-from autotune.training.device import Device
-from autotune.training.meter import Meter
+from autotune.training.devices.device import Device
+from autotune.training.devices.meter import Meter
+from autotune.training.hooks import Hooks
 from autotune.training.observer import Observer
 
 
@@ -40,13 +43,13 @@ class Fp16Engine:
         return self.updates not in self.skipped
 
 
-def observe(engine):
-    observer = Observer(LoneDevice(), TrialLength(most_timed=3), lambda phase: None)
+def observe(engine, *hooks):
+    observer = Observer(LoneDevice(), TrialLength(most_timed=3), hooks)
     observer.attach(engine)
     while not observer.done:
         engine.backward(engine.forward())
         engine.step()
-    return observer.report()
+    return observer.conclude().findings
 
 
 def test_only_applied_updates_count():
@@ -58,6 +61,34 @@ def test_only_applied_updates_count():
 def test_a_trial_that_never_applies_an_update_fails():
     with pytest.raises(RuntimeError, match="skipped"):
         observe(Fp16Engine(skipped=range(1000)))
+
+
+def test_a_hooks_work_is_in_no_phases_time():
+    class Slow(Hooks):
+        def before_forward(self, args, kwargs):
+            time.sleep(0.1)
+
+        def after_forward(self):
+            time.sleep(0.1)
+
+    report = observe(Fp16Engine(skipped=()), Slow())
+    assert report["phase_seconds"]["forward"] < 0.1
+    assert min(report["update_seconds"]) > 0.2
+
+
+def test_hooks_hear_of_an_error_before_the_loop_does():
+    heard = []
+
+    class Failing(Hooks):
+        def before_step(self):
+            raise ValueError("from a hook")
+
+        def on_error(self, error):
+            heard.append(error)
+
+    with pytest.raises(ValueError, match="from a hook") as raised:
+        observe(Fp16Engine(skipped=()), Failing())
+    assert heard == [raised.value]
 
 
 def test_the_meter_counts_storages_not_views():

@@ -8,31 +8,32 @@ from hypothesis import strategies as st
 from support import CPU, GPU, SHALLOW, TINY_FACTS, TINY_JOB, Command, make_space
 
 import autotune
-from autotune.api import desk
-from autotune.api.local import probe
-from autotune.api.stored_runner import StoredRunner
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.knobs.build import build_config, build_trial
+from autotune.knobs.registry import why_not_together
+from autotune.knobs.steps import outside_config
 from autotune.launch.estimator import Estimator
 from autotune.report.predictions import estimate_headline, plan_headline
 from autotune.report.summary import headline
-from autotune.search.advisor import Advisor, _work_of
+from autotune.search.advisor import Advisor, work_of
 from autotune.search.answer import conclude
 from autotune.search.budget import Budget
 from autotune.search.confirm import Confirmation
 from autotune.search.loop import Search
-from autotune.search.scout import lean
+from autotune.search.starting_points import lean
 from autotune.search.study import random_candidate
 from autotune.search.trials import Trials
-from autotune.spec.ds_config import build_config
 from autotune.spec.errors import BadInput, RunFailed
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
-from autotune.spec.optimizer_block import ops_needed
+from autotune.spec.optimizer_config import ops_needed
 from autotune.spec.optimizers import ALGORITHMS, algorithm_of
-from autotune.spec.outside_config import outside_config
 from autotune.spec.record import Record
-from autotune.spec.rules import why_not_together
-from autotune.spec.trial import Trial, TrialLength
+from autotune.spec.stop import TIME_UP
+from autotune.spec.trial import TrialLength
 from autotune.store.run_folder import RunFolder
+from autotune.tuning import planner
+from autotune.tuning.local import probe
+from autotune.tuning.stored_runner import StoredRunner
 
 QWEN_JOB = Path(__file__).parents[1] / "trials/qwen2-adam-mini.yaml"
 # Qwen2-0.5B's heads, which two ranks divide. And half of them, which is to two ranks what the whole is to four.
@@ -46,7 +47,7 @@ BRIEF = TrialLength(least_timed=1, most_timed=1)
 
 def space_on(bench, **options):
     inputs = Inputs.read(read_job(None, TINY_JOB | options))
-    return desk.Desk(inputs, probe(bench.workers, inputs, lambda: None), bench.hardware, None).space()
+    return planner.Planner(inputs, probe(bench.workers, inputs, lambda: None), bench.hardware, None).space()
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def space_on(bench, **options):
 def test_each_trains_with_the_peak_of_its_dry_run(bench, optimizer, knobs, options):
     space = space_on(bench, **{"model": SHALLOW, "seq_len": 8, "baseline": knobs | {"optimizer": optimizer}} | options)
     assert why_not_together(space.baseline, space.setup) is None
-    bench.start(Trial.of(space.setup, space.baseline, BRIEF))
+    bench.start(build_trial(space.setup, space.baseline, BRIEF))
     estimate, record = Estimator(bench.workers)(space.setup, space.baseline), bench.finish()
     assert (record.status, record.live["optimizer"]) == ("ok", optimizer)
     assert estimate.peak_bytes == pytest.approx(record.peak_bytes, rel=0.01)
@@ -111,7 +112,7 @@ def test_the_state_of_the_live_optimizer_on_a_plain_module(tmp_path):
 def test_adam_mini_fails_where_the_rule_says_and_trains_where_it_says(bench, tmp_path):
     knobs = {"zero_stage": [0, 3]}
     space = space_on(bench, model=HALF_QWEN, seq_len=8, baseline={"optimizer": "adam_mini"}, space={"knobs": knobs})
-    bench.start(Trial.of(space.setup, space.baseline, BRIEF))
+    bench.start(build_trial(space.setup, space.baseline, BRIEF))
     forced = bench.finish()
     assert forced.status == "failed"
     assert "is invalid for input of size" in forced.reason
@@ -184,8 +185,8 @@ def test_other_algorithms_are_drawn_only_on_request(options, algorithms):
 
 def test_an_optimizer_that_is_not_a_knob_stays():
     space = make_space(base={"optimizer": {"type": "SGD"}}, optimizers=ALL)
-    assert "optimizer" not in lean(space)
-    assert "--optimizers has no effect" in space.notes[0]
+    assert "optimizer" not in lean(space, 3)
+    assert "--optimizers has no effect" in space.notes[0].text
     scripts_own = type(space)(space.setup.model_copy(update={"base": {}, "absent_knobs": ["optimizer"]}), {}, {}, {})
     assert list(scripts_own.candidates()) == [scripts_own.baseline]
     assert "optimizer" not in scripts_own.baseline
@@ -233,7 +234,7 @@ QUANTIZED = {"zero_optimization": {"zero_quantized_gradients": True}}
 def test_what_cannot_work_has_a_reason_and_a_way_out(optimizer, knobs, options, reason):
     space = make_space(baseline=knobs | {"optimizer": optimizer}, **options)
     assert reason in why_not_together(space.baseline, space.setup)
-    assert why_not_together(lean(space, zero_stage=3), space.setup) is None
+    assert why_not_together(lean(space, 3), space.setup) is None
 
 
 @pytest.mark.parametrize(("sizes", "options"), [([], {}), ([4 * (64 * 64 // 14)], {}), (None, {"lora_rank": 4})])
@@ -263,7 +264,7 @@ def test_a_missing_package_names_its_extra():
 
 def test_the_leanest_optimizer_depends_on_the_stage():
     space = make_space(GPU, optimizers="adafactor")
-    assert [lean(space, zero_stage=stage)["optimizer"] for stage in (0, 2, 3)] == [
+    assert [lean(space, stage)["optimizer"] for stage in (0, 2, 3)] == [
         "adafactor",
         "adamw_torch_fused",
         "adafactor",
@@ -272,7 +273,7 @@ def test_the_leanest_optimizer_depends_on_the_stage():
 
 def test_the_same_work_by_two_algorithms_is_not_the_same():
     names = ("adamw_torch_fused", "adamw_fused", "adamw_8bit")
-    works = [_work_of(SimpleNamespace(work=1, knobs={"optimizer": name})) for name in names]
+    works = [work_of(SimpleNamespace(work=1, knobs={"optimizer": name}), make_space()) for name in names]
     assert works[0] == works[1] != works[2]
 
 
@@ -287,7 +288,7 @@ def test_losses_are_compared_only_within_an_algorithm():
                 fields = {"knobs": knobs, "tokens_per_s": speed, "losses": losses, "purpose": purpose}
                 records.append(Record(number=len(records), status="ok", **fields))
         assert Confirmation(space, records).winner().found.number == 1
-        return conclude(Advisor(space, None, lambda: 0), records, "it is a test", None, [])
+        return conclude(Advisor(space, None, lambda: 0), records, TIME_UP, None, [])
 
     outcome = conclusion()
     assert outcome.best.same_model == "not checked"

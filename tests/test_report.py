@@ -10,9 +10,13 @@ from playwright.sync_api import expect
 from support import RECORDED, TINY, autotune
 
 import autotune as api
-from autotune.api.report import write_report
+from autotune.knobs.kinds import FlagKnob
+from autotune.knobs.registry import KNOBS
+from autotune.report.progress import Progress
+from autotune.spec.record import Record
 from autotune.spec.sweep_summary import JobSummary, SweepSummary
 from autotune.store.sweep_folder import SweepFolder
+from autotune.tuning.rewrite_report import write_report
 
 MARKUP = "=</script><img src=x onerror=\"throw 'ran'\"><!--"
 
@@ -130,6 +134,25 @@ def test_a_sweeps_page_leads_to_its_jobs(show, tmp_path):
     page = show()
     expect(page.locator("h1")).to_have_text(f"Sweep {MARKUP}: 1 of 2 jobs have an answer")
     assert page.get_by_role("link").get_attribute("href") == "./a%20b/report.html"
+
+
+@pytest.mark.parametrize("is_notable", [True, False])
+def test_a_new_knob_is_in_the_table_and_the_progress_line_if_it_is_notable(
+    result, tmp_path, monkeypatch, capsys, is_notable
+):
+    knob = FlagKnob()
+    knob.name = "frozen"
+    knob.is_notable = is_notable
+    monkeypatch.setitem(KNOBS, knob.name, knob)
+    trials = [trial for trial in result["trials"] if trial["launched"]][:2]
+    for trial, value in zip(trials, (False, True), strict=True):
+        trial["knobs"]["frozen"] = value
+        Progress().trial(Record.model_validate(trial), may_win=True, seconds_left=None)
+    line_when_off, line_when_on = capsys.readouterr().err.splitlines()
+    assert "frozen" not in line_when_off
+    assert ("frozen=true" in line_when_on) == is_notable
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    assert ("<button>frozen</button>" in write_report(tmp_path).read_text()) == is_notable
 
 
 def test_the_command(tmp_path):

@@ -11,8 +11,8 @@ import pytest
 from support import SHALLOW, TINY, TINY_JOB, Command, autotune, write_job
 
 import autotune as api
-from autotune.api.report import write_report
 from autotune.cli.main import app
+from autotune.tuning.rewrite_report import write_report
 
 BASE = {
     "optimizer": {"type": "AdamW", "params": {"lr": 3e-4}},
@@ -21,7 +21,7 @@ BASE = {
     "train_micro_batch_size_per_gpu": 4,
     "zero_optimization": {"stage": 1, "reduce_bucket_size": 50_000},
 }
-SPACE = {"knobs": {"micro_batch": [1, 2, 4], "checkpointing": [False, True]}}
+SPACE = {"knobs": {"micro_batch": [2, 4], "checkpointing": [False, True]}}
 JOB = {"base": BASE, "space": SPACE, "seq_len": 256, "global_batch": 8, "memory": "12MB", "out": "run"}
 
 
@@ -128,13 +128,15 @@ def test_a_folder_with_the_users_own_config_is_refused(tmp_path):
     assert (tmp_path / "ds_config.json").read_text() == "mine"
 
 
+# The baseline's default bucket is over the limit, so there is only one config to confirm.
 USER_SCRIPT = f"""
 import sys
 import autotune
 
 result = autotune.tune(
     model={TINY}, seq_len=32, global_batch=2, precision="fp32", base={{}}, trials=2, out="run",
-    set={{"zero_stage": 1, "checkpointing": 2, "attention": "eager", "optimizer": "adamw_torch_fused"}},
+    baseline={{"zero_stage": 1}}, memory="100MB",
+    set={{"reduce_bucket_size": 9000, "checkpointing": 2, "attention": "eager", "optimizer": "adamw_torch_fused"}},
     space={{"knobs": {{}}}},
 )
 assert not {{"torch", "ray"}} & set(sys.modules)

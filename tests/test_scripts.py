@@ -7,15 +7,18 @@ from pathlib import Path
 
 import pytest
 from support import TINY_FACTS, Command, autotune
+from workload_contract import check_contract
 
-from autotune.api.survey import survey_script
+from autotune.inputs.command.script_job import surveyed
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.knobs.build import build_trial
+from autotune.knobs.steps import script_steps
 from autotune.spec.errors import BadInput, RunFailed
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
-from autotune.spec.script_job import surveyed
-from autotune.spec.script_steps import script_steps
-from autotune.spec.trial import Trial, TrialLength
+from autotune.spec.trial import TrialLength
 from autotune.spec.workload import Launch, Script, Survey
+from autotune.tuning.local import read_launch
+from autotune.tuning.survey import survey_script
 
 EXAMPLES = Path(__file__).parents[1] / "trials/scripts"
 TRAINER = (
@@ -42,7 +45,7 @@ def tuned(bench, folder, monkeypatch):
 
     def space_of(command, **job):
         inputs = Inputs.read(read_job(None, {"command": command, **job}))
-        launch = Launch(**read_launch(bench.workers, command, folder))
+        launch = read_launch(bench.workers, shlex.split(command), lambda: None)
         script = survey_script(
             bench.pool, bench.workers, inputs, launch, bench.hardware, 2, folder / "..", lambda: None
         )
@@ -53,14 +56,10 @@ def tuned(bench, folder, monkeypatch):
     assert [path.name for path in (folder / "model").iterdir()] == ["weights"]
 
 
-def read_launch(workers, command, folder):
-    return workers.start("autotune.training.script.launchers:read_launch", shlex.split(command), str(folder)).answer()
-
-
 def run(bench, space, **knobs):
-    bench.start(Trial.of(space.setup, space.nearest(knobs), TrialLength(most_timed=3, gathers_weights=True)))
+    bench.start(build_trial(space.setup, space.nearest(knobs), TrialLength(most_timed=3, gathers_weights=True)))
     record = bench.finish()
-    assert record.status == "ok", record.reason
+    check_contract(record)
     return record
 
 
@@ -78,7 +77,7 @@ def test_a_trainer_script(bench, tuned):
     # No text is longer than 64 tokens, yet the peak is that of 256.
     assert record.peak_bytes > record.phase_peak_bytes["forward"] + 2 * 256 * 512 * 4
     assert all(words in " ".join(setup.notes) for words in ("stretched to 256", "compile may", "one evaluation batch"))
-    steps = "\n".join(script_steps(survey, record.knobs, Trial.of(setup, record.knobs).ds_config, {}))
+    steps = "\n".join(script_steps(survey, record.knobs, build_trial(setup, record.knobs).ds_config, {}))
     assert "--per_device_train_batch_size 2 --gradient_accumulation_steps 2 --activation_checkpointing True" in steps
     assert 'attn_implementation="eager"' in steps
 
@@ -139,10 +138,10 @@ while True:
 
 def test_a_script_whose_config_runs_out_is_still_surveyed_whole(bench, tuned, folder, monkeypatch):
     (folder / "own_loop.py").write_text(OWN_LOOP)
-    start = bench.pool.start
-    small_card = {"memory_bytes": 2_000_000}  # less than the bucket in its config
+    survey = bench.pool.survey
+    small_gpu = {"memory_bytes": 2_000_000}  # less than the bucket in its config
     monkeypatch.setattr(
-        bench.pool, "start", lambda n, trial, *rest: start(n, trial.model_copy(update=small_card), *rest)
+        bench.pool, "survey", lambda request, *rest: survey(request.model_copy(update=small_gpu), *rest)
     )
     space = tuned("OMP_NUM_THREADS=3 WANDB_MODE=online python own_loop.py")
     assert "out of memory" in (folder.parent / "rank0.log").read_text() + (folder.parent / "rank1.log").read_text()
@@ -150,6 +149,25 @@ def test_a_script_whose_config_runs_out_is_still_surveyed_whole(bench, tuned, fo
     assert list(space.setup.script.settings) == ["plain_ds_config.json"]  # so that an edit to it is noticed
     assert (space.baseline["zero_stage"], "optimizer" in space.baseline) == (2, False)
     assert "optimizer is pinned: the script makes its own SGD." in space.setup.notes
+
+
+FORKED = """
+import os, sys
+loaded = {name.partition(".")[0] for name in sys.modules} & {"accelerate", "huggingface_hub", "transformers", "wandb"}
+import numpy, torch
+print("drew", torch.rand(1).item(), numpy.random.rand())
+torch.distributed.barrier()
+sys.exit(f"{sorted(loaded)} {os.environ['HF_HOME']}")
+"""
+
+
+def test_a_forked_rank_starts_as_a_fresh_one_does(tuned, folder):
+    (folder / "forked.py").write_text(FORKED)
+    with pytest.raises(RunFailed, match=r"exited with '\[\] cache'"):
+        tuned("HF_HOME=cache python forked.py")
+    logs = [(folder.parent / f"rank{rank}.log").read_text() for rank in (0, 1)]
+    draws = [draw for log in logs for draw in log.rpartition("drew ")[2].split()[:2]]
+    assert len(set(draws)) == 4
 
 
 def test_a_script_that_fails_gives_its_own_error(tuned):
@@ -166,8 +184,9 @@ def test_a_script_that_fails_gives_its_own_error(tuned):
         ("A=b deepspeed --master_port 1 toy.py", {"environment": {"A": "b"}, "passes_local_rank": True, "gpus": None}),
     ],
 )
-def test_launchers_are_taken_off(workers, folder, command, expected):
-    assert read_launch(workers, command, folder).items() >= expected.items()
+def test_launchers_are_taken_off(workers, folder, monkeypatch, command, expected):
+    monkeypatch.chdir(folder)
+    assert read_launch(workers, shlex.split(command), lambda: None).model_dump().items() >= expected.items()
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ from table import Replay, Table
 from autotune.search.advisor import Advisor
 from autotune.search.answer import conclude
 from autotune.search.gate import Gate
-from autotune.spec.estimate import Estimate, Work
+from autotune.spec.estimate import Estimate, NoEstimate, Work
 from autotune.spec.record import Record
+from autotune.spec.stop import TIME_UP, StopCause
 
 
 @pytest.fixture
@@ -23,19 +24,26 @@ def launched(records):
     return [record for record in records if record.launched and record.purpose == "search"]
 
 
-def test_an_exhaustive_search_skips_only_what_cannot_fit_and_repeats_no_work(table):
-    _, records, reason = Replay(table, 0).search(trials=1000, confirm=False)
+@pytest.fixture(scope="module")
+def exhaustive_search():
+    """Gives the records of a search with more trials than there are candidates, and why it ended."""
+    _, records, reason = Replay(Table("llama"), 0).search(trials=1000, confirm=False)
+    return records, reason
+
+
+def test_an_exhaustive_search_skips_only_what_cannot_fit_and_repeats_no_work(table, exhaustive_search):
+    records, reason = exhaustive_search
     skipped = [record for record in records if not record.launched]
     assert len(skipped) > 30
     assert {table.row(record.knobs)["status"] for record in skipped} == {"oom"}
     assert len({table.space.identity(record.knobs) for record in records}) == len(records)
     assert records[0].knobs == table.space.baseline
-    assert "no candidate was left" in reason
+    assert reason.causes == (StopCause.EXHAUSTED,)
 
 
-def test_slow_trials_are_stopped_early(table):
-    _, records, _ = Replay(table, 0).search(trials=40, confirm=False)
-    slow = [record for record in records if record.status == "slow"]
+def test_slow_trials_are_stopped_early(exhaustive_search):
+    records, _ = exhaustive_search
+    slow = [record for record in launched(records)[:40] if record.status == "slow"]
     assert len(slow) > 10
     assert statistics.median(len(record.update_seconds) for record in slow) < 3
 
@@ -45,7 +53,7 @@ def test_without_a_budget_it_stops_by_itself_near_the_best(table):
     for seed in range(5):
         advisor, records, reason = Replay(table, seed).search(seed=seed)
         outcome = conclude(advisor, records, reason, None, [])
-        assert "unlikely to pay" in reason
+        assert reason.causes == (StopCause.CONVERGED,)
         assert outcome.speed_up.low > 1
         shares.append(table.share_of_best(outcome.best.knobs))
     assert statistics.fmean(shares) > 0.85
@@ -60,7 +68,7 @@ def test_it_does_not_stop_before_the_dry_runs_favourites_have_run():
 def test_the_deadline_covers_confirmation(table):
     replay = Replay(table, 0)
     advisor, records, reason = replay.search(seconds=120)
-    assert "needed to confirm" in reason
+    assert reason.causes == (StopCause.TIME_KEPT_TO_CONFIRM,)
     assert replay.trial_seconds <= 120
     assert conclude(advisor, records, reason, None, []).speed_up.rounds >= 3
 
@@ -88,7 +96,7 @@ def test_the_closest_candidate_is_launched_before_nothing_fits(table):
 
 def test_a_failed_dry_run_rejects_nothing(table):
     replay = Replay(table, 0)
-    replay.estimate = lambda setup, knobs: "the shape that nonzero returns depends on the data"
+    replay.estimate = lambda setup, knobs: NoEstimate("the shape that nonzero returns depends on the data")
     advisor, records, reason = replay.search(trials=12)
     outcome = conclude(advisor, records, reason, None, [])
     assert (outcome.status, len(outcome.trials), len(launched(records))) == ("ok", 12, 12)
@@ -145,7 +153,7 @@ def test_a_confirmed_answer_stands_until_a_longer_search_has_been_confirmed(tabl
     before = conclude(advisor, records, reason, None, [])
     knobs = next(knobs for knobs in table.space.candidates() if knobs not in [record.knobs for record in records])
     records.append(Record(number=len(records), knobs=knobs, status="ok", tokens_per_s=2 * before.best.tokens_per_s))
-    after = conclude(advisor, records, "the time was up", None, [])
+    after = conclude(advisor, records, TIME_UP, None, [])
     assert (after.best, after.speed_up, len(after.trials)) == (before.best, before.speed_up, len(before.trials) + 1)
 
 
@@ -155,7 +163,7 @@ def test_a_confirmed_answer_stands_until_a_longer_search_has_been_confirmed(tabl
 def test_other_trouble_is_not_hidden_behind_nothing_fits(table, status, expected, words):
     first, second = itertools.islice(table.space.candidates(), 2)
     records = [Record(number=0, knobs=first, status=status, reason="why"), Record(number=1, knobs=second, status="oom")]
-    outcome = conclude(Advisor.idle(table.space), records, "its trials were spent", None, [])
+    outcome = conclude(Advisor.idle(table.space), records, TIME_UP, None, [])
     assert (outcome.status, words in outcome.reason + str(outcome.notes)) == (expected, True)
 
 

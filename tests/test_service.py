@@ -14,11 +14,11 @@ from playwright.sync_api import expect
 from support import QUICK_JOB, TINY, Command, autotune, ranks_among, wait_until
 
 import autotune as api
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import parse_job
+from autotune.inputs.transport import pack_job, unpack_job
 from autotune.service.admission import Admission
-from autotune.service.state import MOST_WAITING, State
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import parse_job
-from autotune.spec.transport import pack_job, unpack_job
+from autotune.service.state import MAX_WAITING, State
 
 
 class Service:
@@ -181,6 +181,14 @@ def test_a_stored_schedule_starts_its_sweep_once(service):
     assert service.http.delete(f"/schedules/{ended['schedule']}").status_code == 204
 
 
+def test_a_port_or_a_folder_in_use(service, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        refused = autotune("serve", "--port", held.getsockname()[1], cwd=tmp_path)
+    assert (refused.status, "Address already in use). Give another --port" in refused.stderr) == (2, True)
+    assert "another service is using" in autotune("serve", "--out", service.folder / "state", cwd=tmp_path).stderr
+
+
+# This is the last to use the service, which goes on to run the jobs in its queue.
 def test_twenty_clients_at_once_fill_the_queue_and_get_no_server_error(service):
     def client(_):
         with httpx.Client(base_url=service.url, headers=service.http.headers, timeout=60) as http:
@@ -193,15 +201,8 @@ def test_twenty_clients_at_once_fill_the_queue_and_get_no_server_error(service):
         ids, statuses = zip(*pool.map(client, range(20)), strict=True)
     accepted = [id for some in ids for id in some]
     assert set().union(*statuses) == {200, 201, 429}
-    assert MOST_WAITING <= len(set(accepted)) == len(accepted) <= MOST_WAITING + 1
+    assert MAX_WAITING <= len(set(accepted)) == len(accepted) <= MAX_WAITING + 1
     assert set(accepted) <= {task["id"] for task in service.http.get("/jobs?limit=1000").json()}
-
-
-def test_a_port_or_a_folder_in_use(service, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as held:
-        refused = autotune("serve", "--port", held.getsockname()[1], cwd=tmp_path)
-    assert (refused.status, "Address already in use). Give another --port" in refused.stderr) == (2, True)
-    assert "another service is using" in autotune("serve", "--out", service.folder / "state", cwd=tmp_path).stderr
 
 
 def test_a_full_disk_refuses_a_job_and_keeps_the_queue(tmp_path):

@@ -3,15 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import CPU, GPU, TINY_FACTS, make_space
 
+from autotune.inputs.space_file import named_spaces
+from autotune.knobs.build import build_config
+from autotune.knobs.registry import KNOBS, why_not_together
 from autotune.search.effects import alternatives
 from autotune.search.frontier import gpu_counts
 from autotune.search.study import Observation, propose, random_candidate
 from autotune.spec.data import flatten
-from autotune.spec.ds_config import build_config
-from autotune.spec.knobs import KNOBS
-from autotune.spec.optimizer_block import ops_needed
-from autotune.spec.rules import why_not_together
-from autotune.spec.space_file import named_spaces
+from autotune.spec.optimizer_config import ops_needed
 
 BASE = {
     "optimizer": {"type": "AdamW", "params": {"lr": 3e-4, "betas": [0.8, 0.9]}},
@@ -54,7 +53,7 @@ def test_the_default_space_searches_every_knob_that_is_not_inert():
 def test_an_inert_knob_is_accepted_reported_and_not_drawn():
     space = make_space(space={"knobs": {"zero_stage": [2], "allgather_bucket_size": [1000, 2000]}})
     assert len(list(space.candidates())) == 1
-    assert "allgather_bucket_size is inert" in space.notes[0]
+    assert "allgather_bucket_size is inert" in space.notes[0].text
 
 
 def test_values_that_cannot_differ_count_as_one():
@@ -176,7 +175,7 @@ def test_torchs_adam_stands_in_for_ops_that_failed_to_build():
     space = make_space(GPU.model_copy(update={"broken_ops": ["FusedAdamBuilder", "CPUAdamBuilder"]}), base=BASE)
     offloaded = space.nearest({"offload_optimizer": "cpu"})
     assert space.baseline["optimizer"] == offloaded["optimizer"] == "adamw_torch_fused"
-    assert "cannot be built here" in space.notes[0]
+    assert "cannot be built here" in space.notes[0].text
 
 
 def test_only_counts_of_gpus_that_can_run_the_job_are_considered():

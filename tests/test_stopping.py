@@ -6,8 +6,11 @@ import signal
 
 from support import SHALLOW, Command, autotune, ranks_among, wait_until, write_job
 
-BASELINE = {"zero_stage": 1, "micro_batch": 90}
-SPACE = {"knobs": {"micro_batch": "auto"}}
+from autotune.cli.main import app
+
+# There are more candidates than the stops take. All are far slower than the baseline, so that none is confirmed.
+BASELINE = {"zero_stage": 1, "micro_batch": 360}
+SPACE = {"knobs": {"micro_batch": [1, 2, 3, 4, 5, 6, 8, 9, 10, 12, 15, 18]}}
 
 
 def finished(folder):
@@ -26,8 +29,8 @@ def start_and_reach_a_trial(folder):
     return command
 
 
-def test_every_way_of_stopping_keeps_the_work_and_leaves_no_process(tmp_path):
-    write_job(tmp_path, model=SHALLOW, baseline=BASELINE, space=SPACE, seq_len=4, global_batch=720, out="run")
+def test_every_way_of_stopping_keeps_the_work_and_leaves_no_process(tmp_path, warm_ranks, capsys):
+    write_job(tmp_path, model=SHALLOW, baseline=BASELINE, space=SPACE, seq_len=2, global_batch=720, out="run")
 
     command = start_and_reach_a_trial(tmp_path)
     second = autotune("run", "job.yaml", cwd=tmp_path)
@@ -58,8 +61,8 @@ def test_every_way_of_stopping_keeps_the_work_and_leaves_no_process(tmp_path):
     assert late.processes() == []
 
     trials = len(finished(tmp_path)) + 1
-    last = autotune("run", "job.yaml", "--trials", trials, "--json", cwd=tmp_path)
-    assert last.status == 0
+    assert app(["run", "job.yaml", f"--trials={trials}", "--json"], standalone_mode=False) == 0
+    last = json.loads(capsys.readouterr().out)
     assert kept.items() <= finished(tmp_path).items()
-    knobs = [json.dumps(t["knobs"]) for t in last.json["trials"] if t["launched"] and t["status"] != "interrupted"]
+    knobs = [json.dumps(t["knobs"]) for t in last["trials"] if t["launched"] and t["status"] != "interrupted"]
     assert len(knobs) == len(set(knobs)) == trials

@@ -1,15 +1,16 @@
 """Sweep files, and the clock of a schedule."""
 
 import datetime as dt
+import json
 import zoneinfo
 
 import pytest
 
+from autotune.inputs.job import job_content, parse_job
+from autotune.inputs.sweep import read_sweep
 from autotune.service.sweep import fair_share
 from autotune.service.windows import Window, due, window_after
 from autotune.spec.errors import BadInput
-from autotune.spec.job import job_content, parse_job
-from autotune.spec.sweep import read_sweep
 
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
 HOUR = 3600
@@ -49,7 +50,7 @@ def test_a_matrix_multiplies_the_jobs(read, tmp_path):
 
 def test_a_job_survives_being_stored():
     job = parse_job({"model": "gpt2", "memory": "1.5TB", "time": "1h30m", "set": ["reduce_bucket_size=2 layers"]})
-    assert parse_job(job_content(job)).model_dump() == job.model_dump()
+    assert parse_job(json.loads(json.dumps(job_content(job)))).model_dump() == job.model_dump()
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,7 @@ def test_a_job_survives_being_stored():
         ("time: 1h\njobs: {a: {}}", "jobs: must be written like"),
         (f"time: 1h\nmatrix: {{seed: {list(range(99))}, gpus: [1, 2, 4]}}", "297 jobs"),
         ("time: 1h\ntimezone: Europe/Pariss", "Did you mean 'Europe/Paris'"),
+        ("time: 1h\ntimezone: 12345", "is not a time zone. Write it like Europe/Paris"),
         ("time: 1h\ncron: 0 22 * *", "it has 4 fields"),
         ("time: 1h\ncron: 0 0 30 2 *", "never comes"),
         ("time: 1h\nwebhook: file:///etc/passwd", "must be a URL"),

@@ -13,9 +13,9 @@ import pytest
 import yaml
 from support import QUICK_JOB, Command, autotune, wait_until
 
+from autotune.inputs.sweep import Sweep
 from autotune.service.job_process import run_job
 from autotune.service.sweep import SweepRun
-from autotune.spec.sweep import Sweep
 from autotune.spec.sweep_summary import JobSummary, SweepSummary
 from autotune.store.sweep_folder import SweepFolder
 

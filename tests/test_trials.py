@@ -1,5 +1,7 @@
+import contextlib
 import json
 import math
+import os
 import signal
 import statistics
 import subprocess
@@ -8,21 +10,23 @@ import sys
 import psutil
 import pytest
 from in_worker import in_worker
-from support import TINY, TINY_FACTS, TINY_T5, make_space, ranks_among, wait_until
+from support import NO_COMPILER, TINY, TINY_FACTS, TINY_T5, make_space, ranks_among, wait_until
 
-from autotune.api.local import probe
-from autotune.spec.errors import explain
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.launch.workers import Workers
+from autotune.spec.atomic import write_json
+from autotune.spec.errors import RunFailed, explain
 from autotune.spec.trial import TrialLength
-from autotune.store.atomic import write_json
+from autotune.tuning.local import probe
+from autotune.worker import calls
 
 ENDLESS = TrialLength(least_timed=10**6, most_timed=10**6)
 
 
 @pytest.fixture(scope="module")
 def record(bench):
-    return bench.run({"zero_stage": 1})
+    return bench.run({"zero_stage": 1}, length=TrialLength(most_timed=3))
 
 
 def running_ranks():
@@ -148,7 +152,9 @@ def test_torchrun_repeats_a_trial_without_ray_or_optuna(bench, record, tmp_path)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
     trial = bench.folder.trial_folder(record.number) / "trial.json"
     command = [*launcher, "-m", "autotune.training.rank", trial]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | NO_COMPILER, capture_output=True, text=True, check=True
+    )
     report = json.loads(done.stdout.splitlines()[-1])
     assert report["live"] == record.live
     assert report["losses"] == pytest.approx(record.losses, rel=0.05)
@@ -158,7 +164,14 @@ def test_torchrun_repeats_a_trial_without_ray_or_optuna(bench, record, tmp_path)
 def test_only_a_stale_build_lock_is_removed(workers, tmp_path):
     lock = tmp_path / "lock"
     with lock.open("w"):
-        workers.start("autotune.training.ops:remove_if_stale", str(lock)).answer()
+        in_worker(workers, "autotune.training.compat.ops:remove_if_stale", str(lock))
         assert lock.exists()
-    workers.start("autotune.training.ops:remove_if_stale", str(lock)).answer()
+    in_worker(workers, "autotune.training.compat.ops:remove_if_stale", str(lock))
     assert not lock.exists()
+
+
+def test_a_library_that_cannot_be_imported_gives_its_own_error(tmp_path):
+    (tmp_path / "torch.py").write_text('raise ImportError("libcudnn.so.9: cannot open shared object file")')
+    broken = Workers(os.environ | {"PYTHONPATH": str(tmp_path)}, "autotune.training.preload")
+    with contextlib.closing(broken), pytest.raises(RunFailed, match=r"ImportError: libcudnn\.so\.9"):
+        broken.start(calls.DESCRIBE_HARDWARE, None).answer()

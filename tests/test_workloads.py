@@ -1,20 +1,23 @@
 """LoRA, sequence-to-sequence models, generation, and models given as Python functions."""
 
 import pytest
-from support import TINY, TINY_T5
+from support import SHALLOW, TINY, TINY_T5
+from workload_contract import check_contract
 
+from autotune.inputs.factory import pack_factory
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.knobs.build import build_trial
 from autotune.launch.estimator import Estimator
 from autotune.spec.errors import BadInput
-from autotune.spec.factory import pack_factory
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
-from autotune.spec.trial import Trial
 
 
 def run_and_dry_run(bench, knobs, **job):
     space = bench.space(knobs, **job)
-    record, estimate = bench.run(knobs, **job), Estimator(bench.workers)(space.setup, space.baseline)
-    assert record.status == "ok", record.reason
+    bench.start(build_trial(space.setup, space.baseline, bench.SHORT))
+    record = bench.finish()
+    check_contract(record)
+    estimate = Estimator(bench.workers)(space.setup, space.baseline)
     assert estimate.peak_bytes == pytest.approx(record.peak_bytes, rel=0.02)
     return space.setup, record, estimate
 
@@ -42,7 +45,7 @@ def test_generation_counts_for_the_peak(bench, model):
 
 @pytest.mark.parametrize(("dropout", "kernel"), [(0.0, "flash (torch, CPU)"), (0.1, "math (unfused)")])
 def test_the_attention_kernel_is_the_one_that_ran(bench, dropout, kernel):
-    live = bench.run({"attention": "sdpa"}, model=TINY | {"attention_dropout": dropout}).live
+    live = bench.run({"attention": "sdpa", "zero_stage": 0}, model=SHALLOW | {"attention_dropout": dropout}).live
     assert (live["attention"], live["attention_kernel"]) == ("sdpa", kernel)
 
 
@@ -78,7 +81,7 @@ def test_a_factory_is_checked_on_the_same_weights_and_sample(bench):
     curves = []
     for knobs in ({"zero_stage": 1, "micro_batch": 1}, {"zero_stage": 3, "micro_batch": 2}):
         space = bench.space(knobs, **defined_in_a_notebook())
-        bench.start(Trial.of(space.setup, space.baseline, bench.SHORT, purpose="check"))
+        bench.start(build_trial(space.setup, space.baseline, bench.SHORT, purpose="check"))
         curves.append(bench.finish().losses)
     assert curves[0] == pytest.approx(curves[1], rel=1e-4)
     assert curves[0][-1] < curves[0][0]

@@ -1,1 +1,1 @@
-"""What `import autotune` offers."""
+"""The public functions and `Result`, which `import autotune` offers."""

@@ -5,14 +5,15 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from autotune.api.latest import latest_outcome
-from autotune.report.export.frameworks import Export, export, parse_framework
-from autotune.report.export.winner import Winner
+from autotune.export.frameworks import Export, export, parse_framework
+from autotune.export.winner import Winner
 from autotune.report.summary import headline
 from autotune.spec.data import Candidate, Config
 from autotune.spec.errors import RunFailed
-from autotune.spec.outcome import Best, Outcome
+from autotune.spec.notes import notes_of
+from autotune.spec.outcome import Outcome
 from autotune.store.run_folder import RunFolder
+from autotune.tuning.stored_run import latest_outcome
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """The answer of one run."""
+    """The answer of one run, with its trials and ways to train with it."""
 
     def __init__(self, outcome: Outcome, folder: Path) -> None:
         self._outcome = outcome
@@ -39,6 +40,7 @@ class Result:
 
     @property
     def knobs(self) -> Candidate | None:
+        """The winner's value for each knob. None if no config has trained."""
         return dict(self._outcome.best.knobs) if self._outcome.best else None
 
     @property
@@ -69,11 +71,11 @@ class Result:
         `model_parameters` may be parameter groups. `optimizer_options`, such as `lr`, go to the
         optimizer, and stand in for those of the config's optimizer block if it has one.
         """
-        best, setup = self._best(), self._outcome.setup
-        from autotune.training.user_engine import start_user_engine
+        winner = self._winner()
+        from autotune.training.user_engine import start_user_engine  # it loads torch
 
-        assert setup is not None
-        return start_user_engine(model, best.ds_config, best.knobs, setup.gpus, model_parameters, optimizer_options)
+        best, ranks = winner.best, winner.setup.dims.ranks
+        return start_user_engine(model, best.ds_config, best.knobs, ranks, model_parameters, optimizer_options)
 
     def export(self, framework: str, out: str | os.PathLike[str] | None = None) -> Export:
         """Writes the winning config with `framework`'s own settings, by default into FOLDER/export/FRAMEWORK.
@@ -81,16 +83,16 @@ class Result:
         The frameworks are deepspeed, trainer, accelerate, lightning, llama-factory and axolotl.
         """
         name = parse_framework(framework)
-        best, setup = self._best(), self._outcome.setup
-        assert setup is not None
+        winner = self._winner()
         folder = Path(out).expanduser().absolute() if out else self.folder / "export" / name
-        return export(name, Winner(best, setup, self._outcome.notes), folder)
+        return export(name, winner, folder)
 
-    def _best(self) -> Best:
-        if not self._outcome.best:
+    def _winner(self) -> Winner:
+        best, setup = self._outcome.best, self._outcome.setup
+        if not best or not setup:
             fix = "Run the same command again to go on" if self.status == "interrupted" else "Its report.html says why"
             raise RunFailed(f"{self.folder} has no config that trained: its status is {self.status}. {fix}.")
-        return self._outcome.best
+        return Winner(best, setup, notes_of(self._outcome))
 
     def _repr_html_(self) -> str:
         from autotune.report.page.render import render_top
@@ -114,6 +116,6 @@ class NothingFits(RuntimeError):
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
-    """The result of the run in `folder`."""
+    """Gives the result of the run in `folder`."""
     run = RunFolder(Path(folder).expanduser())
     return Result(latest_outcome(run), run.path)

@@ -2,17 +2,14 @@
 
 import os
 import signal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autotune.api.result import NothingFits, Result
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
 from autotune.report.progress import Progress
 from autotune.spec.errors import RunFailed
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import read_job
-
-if TYPE_CHECKING:
-    from autotune.api.remote_run import RemoteRun
-    from autotune.api.run import Run
+from autotune.tuning.start import start_run
 
 
 def tune(job: str | os.PathLike[str] | None = None, /, *, quiet: bool = False, **options: Any) -> Result:
@@ -31,14 +28,3 @@ def tune(job: str | os.PathLike[str] | None = None, /, *, quiet: bool = False, *
     if outcome.status == "failed":
         raise RunFailed(f"No answer in {run.folder.path}: {outcome.reason}")
     return result
-
-
-def start_run(inputs: Inputs, progress: Progress, cpu_ranks: int = 1) -> "Run | RemoteRun":
-    """Both are slow to import, and bad input should not wait for that."""
-    if inputs.job.server:
-        from autotune.api.remote_run import RemoteRun
-
-        return RemoteRun(inputs, progress)
-    from autotune.api.run import Run
-
-    return Run(inputs, progress, cpu_ranks)

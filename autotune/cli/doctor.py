@@ -7,9 +7,9 @@ from autotune.cli import options
 
 def doctor(as_json: options.Json = False) -> None:
     """Report devices, versions, compiler and ops, and run a self-check."""
-    from autotune.api.doctor import diagnose
     from autotune.report.diagnosis import diagnosis_sections
     from autotune.report.terminal import print_answer
+    from autotune.tuning.doctor import diagnose
 
     typer.echo("Running the self-check, which takes about half a minute.", err=True)
     diagnosis = diagnose()

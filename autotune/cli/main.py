@@ -28,6 +28,7 @@ app.command()(doctor.doctor)
 
 
 def main() -> None:
+    """Runs the command line. An error that the user can act on is printed without a traceback."""
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts background commands with the first ignored
         signal.signal(number, signal.default_int_handler)
     try:

@@ -10,6 +10,6 @@ def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run, a plan or a sweep.")],
 ) -> None:
     """Write a folder's report.html again, and print its path."""
-    from autotune.api.report import write_report
+    from autotune.tuning.rewrite_report import write_report
 
     print(write_report(folder.expanduser().absolute()))

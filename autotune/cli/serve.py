@@ -8,7 +8,9 @@ import typer
 from autotune.cli import options
 
 
+@options.with_job_options
 def serve(
+    *,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8642,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the queue and the results.")] = Path("runs/service"),
@@ -18,13 +20,17 @@ def serve(
     webhook_host: Annotated[
         list[str] | None, typer.Option(metavar="HOST", help="A host that sweeps' webhooks may call. Repeatable.")
     ] = None,
-    ray_address: options.RayAddress = None,
-    nvme_path: options.NvmePath = None,
+    job_options: options.JobOptions,
 ) -> None:
     """Start the tuning service and its web page. Its token is AUTOTUNE_TOKEN, or one that it prints."""
     from autotune.service import server
     from autotune.service.admission import Admission
 
-    nvme = str(Path(nvme_path).absolute()) if nvme_path else None
-    admission = Admission(allow_code, tuple(webhook_host or ()), ray_address, nvme)
+    nvme_path = job_options.get("nvme_path")
+    admission = Admission(
+        allow_code=allow_code,
+        webhook_hosts=tuple(webhook_host or ()),
+        ray_address=job_options.get("ray_address"),
+        nvme_path=str(Path(nvme_path).absolute()) if nvme_path else None,
+    )
     server.serve(out.expanduser(), host, port, admission, typer.echo)

@@ -30,22 +30,34 @@ BASIC_VIEWS = (
 )
 
 # Storages without data point into address space that reads as zeros, and costs no memory.
-_ADDRESS_SPACE, _ADDRESS_STEP = 1 << 40, 4096 * 61 + 64
+_ADDRESS_SPACE = 1 << 40  # storages start in its first half, so that the largest one still ends inside it
+_ADDRESS_STEP = 4096 * 61 + 64  # an odd multiple of 64, so addresses are aligned and take very long to repeat
 _zeros = mmap.mmap(-1, _ADDRESS_SPACE, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
 _start = numpy.frombuffer(_zeros, numpy.uint8).ctypes.data
 _numbers = itertools.count()
-_libraries: list[Any] = []  # a registration lasts as long as its library object
+_libraries: list[torch.library.Library] = []  # a registration lasts as long as its library object
 
 
 def storage_without_data(size: int, device: torch.device) -> torch.UntypedStorage:
-    # Each gets an address of its own, because DeepSpeed compares them.
+    """Makes a storage that costs no memory. Each gets an address of its own, because DeepSpeed compares them."""
     address = _start + next(_numbers) * _ADDRESS_STEP % (_ADDRESS_SPACE // 2)
-    return torch._C._construct_storage_from_data_pointer(address, device, size)
+    return storage_at(address, size, device)
+
+
+def storage_at(address: int, size: int, device: torch.device) -> torch.UntypedStorage:
+    """Makes a storage that points at memory which it does not own."""
+    # torch declares a protocol as the result, but gives an `UntypedStorage`.
+    return torch._C._construct_storage_from_data_pointer(address, device, size)  # type: ignore[return-value]
 
 
 def tensor_on(
-    storage: torch.UntypedStorage, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int], offset: int = 0
+    storage: torch.UntypedStorage,
+    dtype: torch.dtype,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    offset: int | torch.SymInt = 0,
 ) -> torch.Tensor:
+    """Makes a tensor that views a storage, on the storage's device."""
     if storage.device == CPU:
         return torch.empty(0, dtype=dtype, device=CPU).set_(storage, offset, shape, strides)
     blank = torch._C._acc.create_empty_tensor((0,), dtype)
@@ -53,7 +65,7 @@ def tensor_on(
 
 
 class _Module(_DummyBackendModule):
-    """What torch expects of `torch.dry`."""
+    """Becomes `torch.dry`, the module that torch expects a device to have."""
 
     _initialized = False  # so that checkpointing saves no random state, which takes no device memory anyway
 
@@ -62,7 +74,7 @@ class _Module(_DummyBackendModule):
 
 
 def register_device(run: Callable[..., Any]) -> torch.device:
-    """`run` is the dispatch mode's own function, for the few calls that torch makes with modes off."""
+    """Adds the dry device to torch. `run` is the dispatch mode's function, for the few calls made with modes off."""
     _setup_privateuseone_for_python_backend(NAME, _Module())
     torch.autograd.set_multithreading_enabled(False)
     library = torch.library.Library("aten", "IMPL")

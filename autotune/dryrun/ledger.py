@@ -1,6 +1,7 @@
 """Every storage of a dry run: where it lives, how large it is, and when it came and went."""
 
 import weakref
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,65 +9,82 @@ import torch
 _CUDA_BLOCK = 512  # the caching allocator rounds up to this
 
 
+@dataclass(slots=True, eq=False)
 class Entry:
-    __slots__ = ("born", "died", "has_values", "holder", "on_device", "reference", "size", "values")
+    """An entry is one allocation, on the device or on the host."""
 
-    def __init__(self, size: int, on_device: bool, born: int, holder: str) -> None:
-        self.size, self.on_device, self.born, self.holder = size, on_device, born, holder
-        self.died: int | None = None
-        self.has_values = False
-        self.values: torch.UntypedStorage | None = None  # the real memory behind a small device tensor
-        self.reference: weakref.ref[Any] | None = None
+    size: int
+    on_device: bool
+    born: int  # in the ledger's time
+    category: str
+    died: int | None = None
+    has_values: bool = False
+    values: torch.UntypedStorage | None = None  # the real memory behind a small device tensor
+    reference: weakref.ref[Any] | None = None  # its callback releases the entry, but only while it is kept
 
 
 class Ledger:
-    """Time here is the number of allocations so far."""
+    """The ledger records allocations and their peaks. Its time is the number of device allocations so far."""
 
     def __init__(self, rounds_like_cuda: bool) -> None:
-        self.live: dict[int, Entry] = {}
-        self.on_device: list[Entry] = []
-        self.device_bytes = self.host_bytes = self.host_peak = 0
+        self.live: dict[int, Entry] = {}  # by the storage's identity
+        self.on_device: list[Entry] = []  # by time, the dead ones too
+        self.device_bytes = 0
+        self.host_bytes = 0
+        self.host_peak = 0
         self._block = _CUDA_BLOCK if rounds_like_cuda else 1
-        self._peak = self._peak_time = 0
+        self._peak = 0
+        self._peak_time = 0
 
-    def add(self, storage: torch.UntypedStorage, size: int, on_device: bool, holder: str) -> Entry:
+    def add(self, storage: torch.UntypedStorage, size: int, on_device: bool, category: str) -> Entry:
+        """Records a storage, which is released when torch frees it."""
         key = storage._cdata
-        entry = self.live[key] = self.hold(size, on_device, holder)
+        entry = self.live[key] = self.hold(size, on_device, category)
         entry.reference = weakref.ref(storage, lambda _: self.release(self.live.pop(key)))
         return entry
 
-    def hold(self, size: int, on_device: bool, holder: str) -> Entry:
-        """Memory that no tensor stands for, such as a kernel's workspace."""
-        entry = Entry(size, on_device, len(self.on_device), holder)
+    def hold(self, size: int, on_device: bool, category: str) -> Entry:
+        """Records memory that no tensor stands for, until it is released."""
+        entry = Entry(size, on_device, len(self.on_device), category)
         if on_device:
-            entry.size = -(-size // self._block) * self._block
+            entry.size += -size % self._block  # up to a whole number of blocks
             self.on_device.append(entry)
             self.device_bytes += entry.size
             if self.device_bytes > self._peak:
-                self._peak, self._peak_time = self.device_bytes, entry.born
+                self._peak = self.device_bytes
+                self._peak_time = entry.born
         else:
             self.host_bytes += size
             self.host_peak = max(self.host_peak, self.host_bytes)
         return entry
 
+    def hold_briefly(self, size: int, on_device: bool, category: str) -> None:
+        """Records memory that is freed again within one operation, such as a kernel's workspace."""
+        self.release(self.hold(size, on_device, category))
+
     def release(self, entry: Entry) -> None:
-        entry.died, entry.values = len(self.on_device), None
+        """Records that an entry's memory is free."""
+        entry.died = len(self.on_device)
+        entry.values = None
         if entry.on_device:
             self.device_bytes -= entry.size
         else:
             self.host_bytes -= entry.size
 
     def find(self, tensor: torch.Tensor) -> Entry | None:
+        """Gives the entry of a tensor's storage, or None if it was made outside the dry run."""
         return self.live.get(tensor.untyped_storage()._cdata)
 
     def take_peak(self) -> tuple[int, int]:
-        """The device's peak since the last call, and its time."""
-        peak, self._peak = self._peak, self.device_bytes
+        """Gives the device's peak since the last call, and its time."""
+        peak = self._peak
+        self._peak = self.device_bytes
         return peak, self._peak_time
 
     def held_at(self, time: int) -> dict[str, int]:
+        """Gives the device's bytes by category, just after the allocation that was made at `time`."""
         held: dict[str, int] = {}
         for entry in self.on_device[: time + 1]:
             if entry.died is None or entry.died > time:
-                held[entry.holder] = held.get(entry.holder, 0) + entry.size
+                held[entry.category] = held.get(entry.category, 0) + entry.size
         return held

@@ -1,7 +1,7 @@
 """Makes torch and DeepSpeed treat the dry device as they treat a GPU."""
 
 import contextlib
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from deepspeed.accelerator import get_accelerator
@@ -10,13 +10,21 @@ from deepspeed.accelerator.cpu_accelerator import CPU_Accelerator
 from autotune.dryrun.backend import NAME
 from autotune.dryrun.ledger import Ledger
 from autotune.spec.units import KIB, MIB
+from autotune.training.compat.patching import replace
 
 aten = torch.ops.aten
-_MOST_FLASH_HEAD_SIZE = 256
+# CUDA compute capabilities.
+_AMPERE = 8
+_HOPPER = 9
+_MAX_FLASH_HEAD_SIZE = 256  # torch's flash kernel takes no larger one
+# torch's defaults for the size of a cuBLAS workspace.
+_CUBLAS_WORKSPACE = 2 * 4096 * KIB + 8 * 16 * KIB
+_CUBLAS_WORKSPACE_FROM_HOPPER = 32 * MIB
+_CUBLAS_THREADS = 2  # the forward pass and the backward pass run on one each, and each has a workspace
 
 
 class _Stream:
-    """A stream or an event. They order work in time, and a dry run has none."""
+    """Stands in for a stream or an event. They order work in time, and a dry run has none."""
 
     def __init__(self, *_: object, **__: object) -> None:
         pass
@@ -28,16 +36,27 @@ class _Stream:
 
 
 def imitate_cuda(ledger: Ledger, capability: float, available_bytes: int) -> None:
+    """Sends DeepSpeed and attention down the paths that they take on a GPU, for the rest of the process's life."""
+    # DeepSpeed's modules hold on to the instance, so its class is changed.
+    replace(get_accelerator(), "__class__", _accelerator_class(ledger, available_bytes))
+    replace(torch.Tensor, "record_stream", lambda tensor, stream: None)
+    # Stage 3 formats its arguments, with any adapter that is not sharded yet, and torch prints outside the dry run.
+    replace(torch._tensor_str, "_str", lambda tensor, **_: f"tensor(size={tuple(tensor.shape)})")
+    replace(torch.nn.functional, "scaled_dot_product_attention", _attention_for(capability))
+
+
+def cublas_workspaces(capability: float) -> int:
+    """Gives the bytes that torch takes from its allocator for cuBLAS."""
+    size = _CUBLAS_WORKSPACE_FROM_HOPPER if capability >= _HOPPER else _CUBLAS_WORKSPACE
+    return _CUBLAS_THREADS * size
+
+
+def _accelerator_class(ledger: Ledger, available_bytes: int) -> type:
     stream = _Stream()
 
-    def pin(tensor: torch.Tensor) -> torch.Tensor:
-        # torch's allocator of pinned memory rounds up to a power of two.
-        if (entry := ledger.find(tensor)) and entry.size:
-            padding = (1 << (entry.size - 1).bit_length()) - entry.size
-            entry.size += ledger.hold(padding, False, "other").size
-        return tensor
+    class DryAccelerator(CPU_Accelerator):
+        """Tells DeepSpeed that the dry device has streams, fp16 and pinned memory."""
 
-    class Accelerator(CPU_Accelerator):
         Stream = Event = _Stream
 
         def is_synchronized_device(self) -> bool:
@@ -53,7 +72,7 @@ def imitate_cuda(ledger: Ledger, capability: float, available_bytes: int) -> Non
             return f"{NAME}:0"
 
         def on_accelerator(self, tensor: torch.Tensor) -> bool:
-            return bool(tensor.device.type == NAME)
+            return tensor.device.type == NAME
 
         def stream(self, stream: object) -> contextlib.nullcontext[None]:
             return contextlib.nullcontext()
@@ -70,23 +89,24 @@ def imitate_cuda(ledger: Ledger, capability: float, available_bytes: int) -> Non
             return True
 
         def pin_memory(self, tensor: torch.Tensor, make_copy: bool = True, match_shape: bool = True) -> torch.Tensor:
-            return pin(
-                tensor.clone() if make_copy else tensor.new_empty(tensor.shape if match_shape else tensor.numel())
-            )
+            shape = tensor.shape if match_shape else (tensor.numel(),)
+            pinned = tensor.clone() if make_copy else tensor.new_empty(shape)
+            _pad_to_a_power_of_two(ledger, pinned)
+            return pinned
 
-    get_accelerator().__class__ = Accelerator  # DeepSpeed's modules hold on to the instance
-    torch.Tensor.record_stream = stream.record
-    # Stage 3 formats its arguments, with any adapter that is not sharded yet, and torch prints outside the dry run.
-    torch._tensor_str._str = lambda tensor, **_: f"tensor(size={tuple(tensor.shape)})"
-    torch.nn.functional.scaled_dot_product_attention = _attention_for(capability)
+    return DryAccelerator
 
 
-def cublas_workspaces(capability: float) -> int:
-    """torch takes one from its allocator for the thread of the forward pass, and one for that of the backward pass."""
-    return 2 * (32 * MIB if capability >= 9 else 2 * 4096 * KIB + 8 * 16 * KIB)
+def _pad_to_a_power_of_two(ledger: Ledger, pinned: torch.Tensor) -> None:
+    """Rounds as torch's allocator of pinned memory does. The padding is released with the tensor."""
+    entry = ledger.find(pinned)
+    if entry and entry.size:
+        padded_size = 1 << (entry.size - 1).bit_length()
+        ledger.hold(padded_size - entry.size, on_device=False, category="other")
+        entry.size = padded_size
 
 
-def _attention_for(capability: float) -> Any:
+def _attention_for(capability: float) -> Callable[..., torch.Tensor]:
     unfused = torch.nn.functional.scaled_dot_product_attention
 
     def attention(
@@ -100,17 +120,20 @@ def _attention_for(capability: float) -> Any:
         enable_gqa: bool = False,
     ) -> torch.Tensor:
         """Chooses among the kernels in torch's order: flash, memory-efficient, unfused."""
-        same_heads = query.shape[-1] == value.shape[-1] <= _MOST_FLASH_HEAD_SIZE
-        if attn_mask is None and query.element_size() == 2 and same_heads and capability >= 8:
+        head_size_suits_flash = query.shape[-1] == value.shape[-1] <= _MAX_FLASH_HEAD_SIZE
+        is_16_bit = query.element_size() == 2
+        if attn_mask is None and is_16_bit and head_size_suits_flash and capability >= _AMPERE:
             return aten._scaled_dot_product_flash_attention(query, key, value, dropout_p, is_causal, scale=scale)[0]
-        if query.shape[1] != key.shape[1]:
+        has_grouped_queries = query.shape[1] != key.shape[1]
+        if has_grouped_queries:  # the memory-efficient kernel does not take them
             return unfused(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
         if attn_mask is not None:
-            if attn_mask.dtype == torch.bool:
+            if attn_mask.dtype == torch.bool:  # torch turns it into a bias
                 attn_mask = torch.empty_like(attn_mask, dtype=query.dtype)
             attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
+        keeps_log_sum_exp = True  # for the backward pass
         return aten._scaled_dot_product_efficient_attention(
-            query, key, value, attn_mask, True, dropout_p, is_causal, scale=scale
+            query, key, value, attn_mask, keeps_log_sum_exp, dropout_p, is_causal, scale=scale
         )[0]
 
     return attention

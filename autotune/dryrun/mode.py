@@ -4,54 +4,67 @@ Small tensors keep real values for as long as they depend on nothing large, so t
 and counters steer the model and the engine as they would in training.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch._C._distributed_c10d import FakeWork
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from autotune.dryrun import backend, op_shapes
 from autotune.dryrun.backend import CPU
+from autotune.dryrun.categories import Categories
 from autotune.dryrun.costs import UNINITIALISED
-from autotune.dryrun.holders import Holders
 from autotune.dryrun.ledger import Ledger
 from autotune.dryrun.tally import Tally
-from autotune.training.meter import tensors_in
+from autotune.training.devices.meter import bytes_in, tensors_in
 
 aten = torch.ops.aten
-Handler = Callable[[Any, Any, dict[str, Any]], Any]
+Handler = Callable[[OpOverload, Any, dict[str, Any]], Any]
 _ONLY_LOOK_AT_SHAPES = {aten._unsafe_view, aten.is_same_size, aten._has_compatible_shallow_copy_type, aten.set_}
+# The other ranks are taken to agree with this one, so these collectives change no value.
+_COLLECTIVES_THAT_KEEP_VALUES = ("allreduce", "broadcast", "barrier")
 
 
 class NeedsData(RuntimeError):
-    pass
+    """A model cannot be dry-run, because a shape in it depends on values that a dry run does not have."""
 
 
 class ShapesOnly(TorchDispatchMode):
-    def __init__(self, is_cuda: bool, ledger: Ledger, holders: Holders, tally: Tally) -> None:
+    """While entered, this mode answers every operation with tensors of the right shapes, and records what it costs.
+
+    Every operation of a dry run passes through here, so whatever can be decided once for an operation is cached.
+    """
+
+    def __init__(self, is_cuda: bool, ledger: Ledger, categories: Categories, tally: Tally) -> None:
         super().__init__()
-        self._is_cuda, self._ledger, self._holders, self._tally = is_cuda, ledger, holders, tally
+        self._is_cuda = is_cuda
+        self._ledger = ledger
+        self._categories = categories
+        self._tally = tally
         self.device = backend.register_device(self.run) if is_cuda else CPU
-        self._handlers: dict[Any, Handler] = {}
-        self._results: dict[Any, op_shapes.OpResult] = {}
-        self._written: dict[Any, list[tuple[int, str]]] = {}
+        self._handlers: dict[OpOverload, Handler] = {}
+        self._results: dict[Any, op_shapes.OpResult] = {}  # by the operation and the shapes of its arguments
+        self._written: dict[OpOverload, list[tuple[int, str]]] = {}  # the position and name of each argument it writes
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # nothing is compiled here, and torch's wrapper for that case is slow
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._tally.operations += 1
         return self.run(op, args, kwargs or {})
 
-    def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if not (handler := self._handlers.get(op)):
+    def run(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Answers one operation."""
+        handler = self._handlers.get(op)
+        if handler is None:
             handler = self._handlers[op] = self._choose_handler(op)
         return handler(op, args, kwargs)
 
-    def _choose_handler(self, op: Any) -> Handler:
-        special: dict[Any, Handler] = {
+    def _choose_handler(self, op: OpOverload) -> Handler:
+        special: dict[OpOverload, Handler] = {
             aten._local_scalar_dense.default: self._read,
             aten.equal.default: self._equal,
             aten.lift_fresh.default: self._adopt,
@@ -68,94 +81,113 @@ class ShapesOnly(TorchDispatchMode):
             return self._pass
         if torch.Tag.inplace_view in op.tags and op is not aten.resize_.default:
             return self._pass
-        arguments = enumerate(op._schema.arguments)
-        self._written[op] = [(i, arg.name) for i, arg in arguments if arg.alias_info and arg.alias_info.is_write]
+        self._written[op] = [
+            (position, argument.name)
+            for position, argument in enumerate(op._schema.arguments)
+            if argument.alias_info and argument.alias_info.is_write
+        ]
         return self._compute
 
-    def _pass(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _pass(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         return op(*args, **kwargs)
 
-    def _basic_view(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return op(*args, **kwargs) if args[0].is_meta else op.redispatch(backend.CPU_KERNEL, *args, **kwargs)
+    def _basic_view(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        if args[0].is_meta:
+            return op(*args, **kwargs)
+        return op.redispatch(backend.CPU_KERNEL, *args, **kwargs)
 
-    def _detach(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        self._holders.note_if_gradient(args[0])
+    def _detach(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        self._categories.note_if_gradient(args[0])
         return op(*args)
 
-    def _adopt(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """A tensor made from Python data."""
+    def _adopt(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Records a tensor that was made from Python data."""
         if args[0].is_cpu and not self._ledger.find(args[0]):
             self._with_values(args[0], CPU)
         return args[0]
 
-    def _read(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if self._has_values(args[0]):
-            return op(self._on_cpu(args[0]))
+    def _read(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        tensor = args[0]
+        if self._has_values(tensor):
+            return op(self._on_cpu(tensor))
         # What is read of large tensors is a loss, a norm, or whether anything overflowed.
-        return 1.0 if args[0].is_floating_point() else False if args[0].dtype == torch.bool else 0
+        if tensor.is_floating_point():
+            return 1.0
+        if tensor.dtype == torch.bool:
+            return False
+        return 0
 
-    def _equal(self, op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-        return bool(op(*map(self._on_cpu, args))) if all(map(self._has_values, args)) else True
+    def _equal(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> bool:
+        if self._all_have_values(args):
+            return bool(op(*map(self._on_cpu, args)))
+        return True
 
-    def _collective(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """The other ranks are taken to agree with this one, so a reduction or a broadcast changes no value."""
+    def _collective(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         self._tally.collective(op, args)
         if not self._is_cuda and "reduce_scatter" in op.__name__:  # gloo reduces a copy
-            size = sum(tensor.nbytes for tensor in tensors_in(args[1]))
-            self._ledger.release(self._ledger.hold(size, True, "communication_buffers"))
-        if not any(word in op.__name__ for word in ("allreduce", "broadcast", "barrier")):
+            self._ledger.hold_briefly(bytes_in(args[1]), on_device=True, category="communication_buffers")
+        if not any(word in op.__name__ for word in _COLLECTIVES_THAT_KEEP_VALUES):
             self._forget_values(args[0])
         work = FakeWork().boxed()
-        return (args[0], work) if len(op._schema.returns) == 2 else work
+        returns_its_output = len(op._schema.returns) == 2
+        return (args[0], work) if returns_its_output else work
 
-    def _compute(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        tensors: list[torch.Tensor] = []
+    def _compute(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Answers any operation that reads or writes data."""
+        tensors: list[torch.Tensor] = []  # `describe` fills it
         key = (
             op,
             op_shapes.describe(args, tensors),
             tuple(kwargs),
             op_shapes.describe(tuple(kwargs.values()), tensors),
         )
-        device = kwargs.get("device") or next((t.device for t in tensors if not t.is_cpu), CPU)
+        device = kwargs.get("device") or _device_of(tensors)
         if device.type == "meta":  # DeepSpeed's placeholders, which take no memory
             return op(*args, **kwargs)
         device = CPU if device.type == "cpu" else self.device
         written = [args[i] if i < len(args) else kwargs.get(name) for i, name in self._written[op]]
-        if not (known := self._results.get(key)):
-            if (torch.Tag.dynamic_output_shape in op.tags and op is not aten.index.Tensor) or _is_masking(op, tensors):
+
+        known = self._results.get(key)
+        if known is None:
+            if _shape_depends_on_data(op, tensors):
                 return self._for_real(op, args, kwargs, tensors, device)
             in_place = bool(written) and op.overloadpacket.__name__.endswith("_") and op is not aten.resize_.default
             known = self._results[key] = op_shapes.result_of(op, args, kwargs, in_place)
         self._tally.operation(op, known, tensors, device)
-        if (
-            known.is_small
-            and "out" not in kwargs
-            and all(map(self._has_values, tensors))
-            and op is not aten.resize_.default
-        ):
-            return self._for_real(op, args, kwargs, tensors, device)
-        if op is aten.resize_.default or "out" in kwargs:
+
+        may_resize = op is aten.resize_.default or "out" in kwargs
+        if may_resize:
             self._resize(written[0], op, args, kwargs)
+        elif known.is_small and self._all_have_values(tensors):
+            return self._for_real(op, args, kwargs, tensors, device)
         if written:
             self._forget_values(written)
         result = self._build(known.result, tensors, device)
         if self._is_cuda:
             self._use_workspace(op, args, known)
         if op is aten.linalg_vector_norm.default and result.numel() == 1:
-            return self._with_values(torch.ones(result.shape, dtype=result.dtype), device)  # DeepSpeed tests it
+            # DeepSpeed tests whether a norm is finite, so it needs a value.
+            return self._with_values(torch.ones(result.shape, dtype=result.dtype), device)
         return result
 
-    def _use_workspace(self, op: Any, args: Any, known: op_shapes.OpResult) -> None:
-        size = known.workspace
-        if op is aten.copy_.default and args[0].is_cpu != args[1].is_cpu and args[0].dtype != args[1].dtype:
-            # A copy across the bus converts on the device if it is not to block, and else on the host.
-            on_device = len(args) > 2 and args[2]
-            side = args[0] if args[0].is_cpu == on_device else args[1]
-            self._ledger.release(self._ledger.hold(side.nbytes, on_device, "other"))
-        if size:
-            self._ledger.release(self._ledger.hold(size, True, "activations"))
+    def _use_workspace(self, op: OpOverload, args: Any, known: op_shapes.OpResult) -> None:
+        if op is aten.copy_.default:
+            self._convert_for_copy(*args)
+        if known.workspace:
+            self._ledger.hold_briefly(known.workspace, on_device=True, category="activations")
 
-    def _resize(self, target: torch.Tensor, op: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    def _convert_for_copy(self, target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> None:
+        """A copy across the bus changes the dtype on the device if it is not to block, and else on the host."""
+        if target.is_cpu == source.is_cpu or target.dtype == source.dtype:
+            return
+        on_host, on_device = (target, source) if target.is_cpu else (source, target)
+        if non_blocking:
+            self._ledger.hold_briefly(on_host.nbytes, on_device=True, category="other")
+        else:
+            self._ledger.hold_briefly(on_device.nbytes, on_device=False, category="other")
+
+    def _resize(self, target: Any, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> None:
+        """Gives its new shape to a tensor that is resized, or that is an empty `out` argument."""
         if op is aten.resize_.default:
             wanted = torch.empty(args[1], dtype=target.dtype, device="meta")
         elif target.numel() == 0:
@@ -164,14 +196,14 @@ class ShapesOnly(TorchDispatchMode):
             return
         storage = target.untyped_storage()
         if wanted.nbytes > storage.nbytes():
-            storage = self._new(
-                op_shapes.Output(wanted.shape, wanted.stride(), wanted.dtype, wanted.nbytes), target.device
-            ).untyped_storage()
+            larger = op_shapes.Output(wanted.shape, wanted.stride(), wanted.dtype, wanted.nbytes)
+            storage = self._new(larger, target.device).untyped_storage()
         aten.set_.source_Storage_storage_offset.redispatch(
             backend.CPU_KERNEL, target, storage, 0, wanted.shape, wanted.stride()
         )
 
     def _build(self, described: Any, tensors: list[torch.Tensor], device: torch.device) -> Any:
+        """Makes the result that `op_shapes` described, out of new tensors without data and the given ones."""
         if type(described) is op_shapes.Output:
             return self._new(described, device)
         if type(described) is op_shapes.Input:
@@ -182,60 +214,83 @@ class ShapesOnly(TorchDispatchMode):
 
     def _new(self, output: op_shapes.Output, device: torch.device) -> torch.Tensor:
         storage = backend.storage_without_data(output.size, device)
-        self._ledger.add(storage, output.size, device == self.device, self._holders.guess(output.shape))
+        self._ledger.add(storage, output.size, device == self.device, self._categories.guess(output.shape))
         return backend.tensor_on(storage, output.dtype, output.shape, output.strides)
 
     def _for_real(
-        self, op: Any, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor], device: torch.device
+        self, op: OpOverload, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor], device: torch.device
     ) -> Any:
-        if not all(map(self._has_values, tensors)):
+        """Computes an operation on the CPU, from the values that its tensors have."""
+        if not self._all_have_values(tensors):
             raise NeedsData(f"the shape that {op.overloadpacket.__name__} returns depends on the data")
-        originals = {}
+        originals = {}  # by the identity of their aliases on the CPU
 
-        def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
-            originals[id(alias := self._on_cpu(tensor))] = tensor
+        def to_cpu(tensor: torch.Tensor) -> torch.Tensor:
+            alias = self._on_cpu(tensor)
+            originals[id(alias)] = tensor
             return alias
 
-        args, kwargs = op_shapes.replace_tensors(args, on_cpu), op_shapes.replace_tensors(kwargs, on_cpu)
-        kwargs |= {key: value for key, value in (("device", CPU), ("pin_memory", False)) if key in kwargs}
+        def from_cpu(tensor: torch.Tensor) -> torch.Tensor:
+            if id(tensor) in originals:
+                return originals[id(tensor)]
+            return self._with_values(tensor, device)
+
+        args = op_shapes.replace_tensors(args, to_cpu)
+        kwargs = op_shapes.overridden(op_shapes.replace_tensors(kwargs, to_cpu), device=CPU, pin_memory=False)
         if op is aten._to_copy.default:
             kwargs["non_blocking"] = False
         result = op(*args, **kwargs)
         if op.overloadpacket in UNINITIALISED:
-            result.zero_()
-        return op_shapes.replace_tensors(
-            result,
-            lambda tensor: originals[id(tensor)] if id(tensor) in originals else self._with_values(tensor, device),
-        )
+            result.zero_()  # so that no dry run depends on what the memory held before
+        return op_shapes.replace_tensors(result, from_cpu)
 
     def _with_values(self, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+        """Records a real CPU tensor, and gives a tensor on `device` that has its values."""
         storage = values = tensor.untyped_storage()
         if device != CPU:
-            storage = torch._C._construct_storage_from_data_pointer(values.data_ptr(), device, values.nbytes())
+            storage = backend.storage_at(values.data_ptr(), values.nbytes(), device)
             tensor = backend.tensor_on(storage, tensor.dtype, tensor.shape, tensor.stride())
-        entry = self._ledger.add(storage, values.nbytes(), device == self.device, self._holders.guess(tensor.shape))
-        entry.has_values, entry.values = True, None if device == CPU else values
+        entry = self._ledger.add(storage, values.nbytes(), device == self.device, self._categories.guess(tensor.shape))
+        entry.has_values = True
+        if device != CPU:
+            entry.values = values  # the device's storage only points at this memory
         return tensor
 
     def _has_values(self, tensor: torch.Tensor) -> bool:
         entry = self._ledger.find(tensor)
         return entry.has_values if entry else tensor.is_cpu
 
+    def _all_have_values(self, tensors: Iterable[torch.Tensor]) -> bool:
+        return all(map(self._has_values, tensors))
+
     def _forget_values(self, written: Any) -> None:
         for tensor in tensors_in(written):
-            if entry := self._ledger.find(tensor):
+            entry = self._ledger.find(tensor)
+            if entry:
                 entry.has_values = False
 
     def _on_cpu(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Gives a CPU tensor that shares the values of one that has them."""
         entry = None if tensor.is_cpu else self._ledger.find(tensor)
         if not entry:
             return tensor
+        assert entry.values is not None
         return backend.tensor_on(entry.values, tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def _device_of(tensors: list[torch.Tensor]) -> torch.device:
+    """Gives the device of an operation's result. CPU tensors among others, such as scalars, do not decide it."""
+    for tensor in tensors:
+        if not tensor.is_cpu:
+            return tensor.device
+    return CPU
 
 
 def _to_meta(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
 
-def _is_masking(op: Any, tensors: list[torch.Tensor]) -> bool:
-    return op is aten.index.Tensor and any(tensor.dtype == torch.bool for tensor in tensors[1:])
+def _shape_depends_on_data(op: OpOverload, tensors: list[torch.Tensor]) -> bool:
+    if op is aten.index.Tensor:  # only where an index is a mask
+        return any(index.dtype == torch.bool for index in tensors[1:])
+    return torch.Tag.dynamic_output_shape in op.tags

@@ -1,28 +1,37 @@
 """What an operation would return and cost, found once on `meta` tensors. Layers repeat, so it is seldom found anew."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch._ops import OpOverload
 
 from autotune.dryrun import costs
 
-_SMALL_FLOATS = 1 << 10
-_SMALL_INTEGERS = 1 << 22  # positions and masks, whose values decide what a model does
+# The most elements that a result may have and still be computed for real.
+_MAX_SMALL_FLOATS = 1 << 10  # scales and norms, but no activations
+_MAX_SMALL_INTEGERS = 1 << 22  # positions and masks, whose values decide what a model does
 _META = torch.device("meta")
 
 
 class Output(NamedTuple):
+    """Stands for a tensor that an operation allocates."""
+
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
-    size: int  # of its storage
+    size: int  # of its storage, in bytes
 
 
 class Input(NamedTuple):
+    """Stands for a tensor that an operation was given, and returns."""
+
     position: int  # among the call's tensors
 
 
 class OpResult(NamedTuple):
+    """Tells what an operation returns and costs, for any arguments of the same shapes."""
+
     result: Any  # the operation's result, with an `Output` or an `Input` for each tensor
     is_small: bool
     flops: int
@@ -31,16 +40,19 @@ class OpResult(NamedTuple):
 
 
 def describe(value: Any, tensors: list[torch.Tensor]) -> Any:
-    """A key for one argument, without its data. Its tensors are added to `tensors`."""
+    """Gives a key for one argument, without its data. Its tensors are added to `tensors`."""
     if isinstance(value, torch.Tensor):
         tensors.append(value)
         return value.shape, value.stride(), value.dtype
     if isinstance(value, list | tuple):
         return tuple([describe(item, tensors) for item in value])
-    return value if type(value) is int else (type(value), value)  # 1, 1.0 and True are equal, but promote differently
+    if type(value) is int:
+        return value
+    return type(value), value  # 1, 1.0 and True are equal, but promote differently
 
 
-def replace_tensors(value: Any, replace: Any) -> Any:
+def replace_tensors(value: Any, replace: Callable[[torch.Tensor], Any]) -> Any:
+    """Copies an operation's arguments or result, with `replace(tensor)` in the place of each tensor."""
     if isinstance(value, torch.Tensor):
         return replace(value)
     if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
@@ -50,23 +62,19 @@ def replace_tensors(value: Any, replace: Any) -> Any:
     return value
 
 
-def is_small(numel: int, dtype: torch.dtype) -> bool:
-    return numel <= (_SMALL_FLOATS if dtype.is_floating_point else _SMALL_INTEGERS)
+def overridden(kwargs: dict[str, Any], **overrides: Any) -> dict[str, Any]:
+    """Changes those of the keyword arguments that the call has, and adds none."""
+    return {key: overrides.get(key, value) for key, value in kwargs.items()}
 
 
-def result_of(op: Any, args: Any, kwargs: dict[str, Any], in_place: bool) -> OpResult:
+def result_of(op: OpOverload, args: Any, kwargs: dict[str, Any], in_place: bool) -> OpResult:
+    """Runs an operation on `meta` tensors of the same shapes, and describes what it returns and costs."""
     inputs: list[torch.Tensor] = []
+    outputs: list[torch.Tensor] = []
 
     def to_meta(tensor: torch.Tensor) -> torch.Tensor:
         inputs.append(torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META))
         return inputs[-1]
-
-    args, kwargs = replace_tensors(args, to_meta), replace_tensors(kwargs, to_meta)
-    kwargs |= {
-        key: value for key, value in (("device", _META), ("pin_memory", False), ("generator", None)) if key in kwargs
-    }
-    result = (args[0] if op._schema.returns else None) if in_place else costs.run_on_meta(op, args, kwargs)
-    outputs: list[torch.Tensor] = []
 
     def to_shape(tensor: torch.Tensor) -> Output | Input:
         outputs.append(tensor)
@@ -75,11 +83,24 @@ def result_of(op: Any, args: Any, kwargs: dict[str, Any], in_place: bool) -> OpR
                 return Input(position)
         return Output(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes())
 
+    args = replace_tensors(args, to_meta)
+    kwargs = overridden(replace_tensors(kwargs, to_meta), device=_META, pin_memory=False, generator=None)
+    if not in_place:
+        result = costs.run_on_meta(op, args, kwargs)
+    elif op._schema.returns:
+        result = args[0]
+    else:
+        result = None
     described = replace_tensors(result, to_shape)
     return OpResult(
-        described,
-        all(is_small(tensor.numel(), tensor.dtype) for tensor in outputs),
-        costs.flops(op, args, kwargs, result),
-        costs.bytes_moved(op, inputs, outputs),
-        costs.cuda_workspace(op, args),
+        result=described,
+        is_small=all(_is_small(tensor) for tensor in outputs),
+        flops=costs.flops(op, args, kwargs, result),
+        bytes_moved=costs.bytes_moved(op, inputs, outputs),
+        workspace=costs.cuda_workspace(op, args),
     )
+
+
+def _is_small(tensor: torch.Tensor) -> bool:
+    max_elements = _MAX_SMALL_FLOATS if tensor.dtype.is_floating_point else _MAX_SMALL_INTEGERS
+    return tensor.numel() <= max_elements

@@ -7,47 +7,52 @@ from typing import Any
 
 import deepspeed
 import torch.distributed as dist
+from deepspeed import DeepSpeedEngine
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from autotune.dryrun import like_cuda, stand_ins
-from autotune.dryrun.holders import Holders
+from autotune.dryrun.categories import Categories
 from autotune.dryrun.ledger import Ledger
 from autotune.dryrun.mode import ShapesOnly
-from autotune.dryrun.request import DryRank, DryRequest
 from autotune.dryrun.tally import Tally
 from autotune.dryrun.timeline import make_timeline
-from autotune.spec.data import Config, Phase
+from autotune.spec.data import Phase
+from autotune.spec.dry_run import DryRank, DryRequest
 from autotune.spec.estimate import Work
-from autotune.training import ops
-from autotune.training.device import Device
-from autotune.training.loop import Loop
-from autotune.training.observer import Observer
+from autotune.training.compat import ops
+from autotune.training.compat.patching import replace
+from autotune.training.devices.device import Device
+from autotune.training.hooks import Hooks
+from autotune.training.workloads.run import run_rank
+from autotune.worker import calls
 
-_WORTH_A_RANK = 0.002  # of the peak
+_NO_LIMIT_BYTES = 1 << 60
+_CALLS_IN_A_MICRO_STEP = 3  # forward, backward and step
+# Each further rank costs a dry run, so it must hold more than the others by this share of the peak.
+_MIN_SHARE_FOR_ANOTHER_RANK = 0.002
 
 
 class DryDevice(Device):
+    """A device whose tensors have shapes and no values. It records their memory and the work done on them."""
+
     def __init__(self, request: DryRequest) -> None:
         is_cuda = request.trial.device == "cuda"
         self.ledger = Ledger(rounds_like_cuda=is_cuda)
-        self.holders = Holders(self.ledger)
-        self.tally = Tally(is_cuda, request.trial.gpus)
-        self.mode = ShapesOnly(is_cuda, self.ledger, self.holders, self.tally)
+        self.categories = Categories(self.ledger)
+        self.tally = Tally(is_cuda, request.trial.dims.ranks)
+        self.mode = ShapesOnly(is_cuda, self.ledger, self.categories, self.tally)
         self.name = str(self.mode.device)
-        self.peak, self.peak_time = 0, 0
+        self.peak = 0
+        self.peak_time = 0  # in the ledger's time
         self.work: list[Work] = []  # of each call of the engine
-        self.entered: list[tuple[int, Phase]] = []  # with the ledger's time
-
-    def enter(self, phase: Phase) -> None:
-        self.holders.phase = phase
-        self.entered.append((len(self.ledger.on_device), phase))
 
     def take_peak(self) -> int:
         peak, time = self.ledger.take_peak()
         if peak > self.peak:
-            self.peak, self.peak_time = peak, time
+            self.peak = peak
+            self.peak_time = time
         work = self.tally.take()
-        if self.holders.phase != "evaluate":
+        if self.categories.phase != "evaluate":
             self.work.append(work)
         return peak
 
@@ -55,59 +60,95 @@ class DryDevice(Device):
         return values
 
 
-def dry_run(given: Config) -> Config:
+class _DryHooks(Hooks):
+    """Tells the dry device about the engine and its phases, and keeps the work of the latest update."""
+
+    def __init__(self, request: DryRequest, device: DryDevice) -> None:
+        self.engine: DeepSpeedEngine = None
+        self.entered: list[tuple[int, Phase]] = []  # each phase, with the ledger's time at its start
+        self.latest_update: list[Work] = []  # of each call of the engine
+        self._request = request
+        self._device = device
+
+    def on_attach(self, engine: DeepSpeedEngine) -> None:
+        self.engine = engine
+        self._device.categories.learn(engine)
+        if self._request.trial.device == "cuda":
+            self._device.ledger.hold(like_cuda.cublas_workspaces(self._request.capability), True, "other")
+
+    def on_phase(self, phase: Phase) -> None:
+        self._device.categories.phase = phase
+        self.entered.append((len(self._device.ledger.on_device), phase))
+
+    def after_step(self) -> None:
+        calls_in_an_update = _CALLS_IN_A_MICRO_STEP * self.engine.gradient_accumulation_steps()
+        self.latest_update = self._device.work[-calls_in_an_update:]
+
+
+@calls.DRY_RUN.answered_by
+def dry_run(request: DryRequest) -> DryRank:
+    """Trains the trial as one of its ranks, without data, and gives that rank's memory and work."""
     warnings.simplefilter("ignore")
-    request = DryRequest(**given)
-    trial, device = request.trial, DryDevice(request)
-    if trial.device == "cuda":
-        like_cuda.imitate_cuda(device.ledger, request.capability, trial.memory_bytes or 1 << 60)
-    stand_ins.replace_compiled_ops(device.tally)
-    if trial.knobs["zero_stage"] == 3 and request.shortcuts:
-        stand_ins.replace_loops_over_ranks()
-        stand_ins.remember_parameter_lists()
-    _pose_as_rank(request.rank, trial.gpus)
-    observer = Observer(device, trial.length, device.enter)
+    device = DryDevice(request)
+    _patch_libraries(request, device)
+    _pose_as_rank(request.rank, request.trial.dims.ranks)
+    hooks = _DryHooks(request, device)
     with device.mode:
-        loop = Loop(trial, device)
-        engine = loop.engine
-        device.holders.learn(engine)
-        if trial.device == "cuda":
-            device.ledger.hold(like_cuda.cublas_workspaces(request.capability), True, "other")
-        loop.train(observer)
-        calls = device.work[-3 * engine.gradient_accumulation_steps() :]
-        peaks = observer.report()["phase_peak_bytes"]
+        observation = run_rank(request.trial, device, [hooks])
+    if observation.error:
+        raise observation.error
+
+    first_forward, first_backward = hooks.latest_update[:2]
+    last_forward, last_backward, update = hooks.latest_update[-_CALLS_IN_A_MICRO_STEP:]
+    other_ranks = []
+    if request.rank == 0:
+        other_ranks = _other_full_ranks(hooks.engine.optimizer, request.trial.dims.shards, device.peak)
     return DryRank(
-        phase_peak_bytes=peaks,
+        phase_peak_bytes=observation.findings["phase_peak_bytes"],
         made_of=device.ledger.held_at(device.peak_time),
         host_bytes=device.ledger.host_peak,
-        micro_step=calls[0] + calls[1],
-        boundary_step=calls[-3] + calls[-2],
-        update=calls[-1],
-        other_ranks=_other_full_ranks(engine.optimizer, trial.gpus, device.peak) if request.rank == 0 else [],
-        timeline=make_timeline(device.ledger, device.entered) if request.wants_timeline else None,
-    ).model_dump()
+        micro_step=first_forward + first_backward,
+        boundary_step=last_forward + last_backward,
+        update=update,
+        other_ranks=other_ranks,
+        timeline=make_timeline(device.ledger, hooks.entered) if request.wants_timeline else None,
+    )
+
+
+def _patch_libraries(request: DryRequest, device: DryDevice) -> None:
+    trial = request.trial
+    if trial.device == "cuda":
+        like_cuda.imitate_cuda(device.ledger, request.capability, trial.memory_bytes or _NO_LIMIT_BYTES)
+    stand_ins.replace_compiled_ops(device.tally)
+    if trial.zero_stage == 3 and request.shortcuts:
+        stand_ins.replace_loops_over_ranks()
+        stand_ins.remember_parameter_lists()
 
 
 def _pose_as_rank(rank: int, ranks: int) -> None:
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
-    deepspeed.utils.nvtx.enable_nvtx = False
+    replace(deepspeed.utils.nvtx, "enable_nvtx", False)
     os.environ.update(RANK=str(rank), LOCAL_RANK="0", WORLD_SIZE=str(ranks), LOCAL_SIZE="1")
     ops.skip_shared_memory_op()
     dist.init_process_group("fake", rank=rank, world_size=ranks, store=FakeStore())
     deepspeed.init_distributed("fake", auto_mpi_discovery=False)
 
 
-def _other_full_ranks(zero: Any, ranks: int, peak: int) -> list[int]:
-    """In stages 1 and 2 a rank keeps the whole gradient of every parameter that reaches into its shard.
+def _other_full_ranks(zero: Any, shards: int, peak: int) -> list[int]:
+    """Gives the ranks that may be fuller than rank 0.
 
-    So ranks differ: the last gets its gradients first, and one may hold more of them than the others.
+    In stages 1 and 2 a rank keeps the whole gradient of every parameter that reaches into its shard. So ranks differ:
+    the last gets its gradients first, and one may hold more of them than the others.
     """
-    if not hasattr(zero, "param_to_partition_ids") or hasattr(zero, "parameter_offload"):
+    is_stage_1_or_2 = hasattr(zero, "param_to_partition_ids") and not hasattr(zero, "parameter_offload")
+    if not is_stage_1_or_2:
         return []
-    held = [0] * ranks
+    held = [0] * shards
     for group in zero.param_to_partition_ids.values():
         for parameter, owners in group.items():
             for owner in owners:
                 held[owner] += zero.param_dict[parameter].nbytes
-    stands_out = max(held) - max(held[0], held[-1]) > _WORTH_A_RANK * peak
-    return sorted({held.index(max(held)) if stands_out else 0, ranks - 1} - {0})
+    ranks = {shards - 1}
+    if max(held) - max(held[0], held[-1]) > _MIN_SHARE_FOR_ANOTHER_RANK * peak:
+        ranks.add(held.index(max(held)))
+    return sorted(ranks - {0})

@@ -2,33 +2,48 @@
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from autotune.dryrun.ledger import Entry, Ledger
 from autotune.spec.data import Phase
 from autotune.spec.estimate import Timeline
 
-_POINTS_A_PHASE = 24
+_POINTS_PER_PHASE = 24  # enough to draw a phase's shape, and few enough to store with an answer
 
 
 def make_timeline(ledger: Ledger, entered: list[tuple[int, Phase]]) -> Timeline:
-    """`entered` has the ledger's time at the start of each phase. Each point is the fullest moment of its stretch."""
-    last = max(position for position, (_, phase) in enumerate(entered) if phase == "forward")
-    bounds = [*entered[last:], (len(ledger.on_device), entered[-1][1])]
-    begin, dying = bounds[0][0], defaultdict[int | None, list[Entry]](list)
+    """Makes a timeline in which each point is the fullest moment of its stretch of time.
+
+    `entered` has the ledger's time at the start of each phase.
+    """
+    last_forward = max(position for position, (_, phase) in enumerate(entered) if phase == "forward")
+    shown = entered[last_forward:]
+    dying: defaultdict[int | None, list[Entry]] = defaultdict(list)
     for entry in ledger.on_device:
         dying[entry.died].append(entry)
-    held, points = Counter(ledger.held_at(begin - 1)), list[tuple[Phase, Counter[str]]]()
-    for (start, phase), (end, _) in itertools.pairwise(bounds):
-        edges = [start + (end - start) * point // _POINTS_A_PHASE for point in range(_POINTS_A_PHASE + 1)]
+
+    start_time = shown[0][0]
+    held = Counter(ledger.held_at(start_time - 1))
+    phases = []
+    points = []
+    for phase, times in _stretches(shown, end_time=len(ledger.on_device)):
+        fullest = held.copy()
+        for time in times:
+            for entry in dying[time]:
+                held[entry.category] -= entry.size
+            born = ledger.on_device[time]
+            held[born.category] += born.size
+            if time == times.start or held.total() > fullest.total():
+                fullest = held.copy()
+        phases.append(phase)
+        points.append(fullest)
+    return Timeline(phases=phases, held={category: [point[category] for point in points] for category in held})
+
+
+def _stretches(entered: list[tuple[int, Phase]], end_time: int) -> Iterator[tuple[Phase, range]]:
+    """Cuts each phase into equal stretches of time, which are empty where it has few allocations."""
+    ends = [time for time, _ in entered[1:]] + [end_time]
+    for (start, phase), end in zip(entered, ends, strict=True):
+        edges = [start + (end - start) * point // _POINTS_PER_PHASE for point in range(_POINTS_PER_PHASE + 1)]
         for first, after in itertools.pairwise(edges):
-            fullest = held.copy()
-            for time in range(first, after):
-                for entry in dying[time]:
-                    held[entry.holder] -= entry.size
-                held[ledger.on_device[time].holder] += ledger.on_device[time].size
-                if time == first or held.total() > fullest.total():
-                    fullest = held.copy()
-            points.append((phase, fullest))
-    return Timeline(
-        phases=[phase for phase, _ in points], held={holder: [sizes[holder] for _, sizes in points] for holder in held}
-    )
+            yield phase, range(first, after)

@@ -1,15 +1,18 @@
-"""Names what ended a trial, from the first real error among its ranks."""
+"""Names what ended a trial, from the first real error among its ranks.
 
+A rank gives a kind to the errors that we raise. The fragments here are from other libraries' messages.
+"""
+
+import math
 import signal
 from dataclasses import dataclass
 
-from autotune.launch.node import NodeState, RankState
+from autotune.launch.node import NodeState, RankState, ranks_of
 from autotune.launch.workers import describe_exit
-from autotune.spec.record import Failure, Status
+from autotune.spec.record import Failure, FailureKind, Status
 from autotune.spec.units import format_size
 
 _DEVICE_MEMORY = (
-    "CPU rank out of memory",
     "CUDA out of memory",
     "HIP out of memory",
     "CUDA error: out of memory",
@@ -22,7 +25,7 @@ _DEVICE_MEMORY = (
 _DEVICE_MEMORY_IF_FULL = ("CUBLAS_STATUS_NOT_INITIALIZED", "Unable to find a valid cuDNN algorithm")
 _HOST_MEMORY = ("DefaultCPUAllocator: can't allocate memory", "std::bad_alloc", "Cannot allocate memory")
 _HOST_MEMORY_IF_PINNING = ("CUDA error: out of memory", "invalid argument")
-_MACHINE = ("DeviceBusy", "EADDRINUSE", "ddress already in use", "busy or unavailable", "No space left on device")
+_MACHINE = ("EADDRINUSE", "ddress already in use", "busy or unavailable", "No space left on device")
 # What the other ranks say when one of them has died.
 _ECHOES = (
     "Connection closed by peer",
@@ -31,103 +34,133 @@ _ECHOES = (
     "remote process exited",
     "ncclRemoteError",
 )
-_MOST_REASON_CHARACTERS = 400
-
-
-class MachineFault(Exception):
-    """The trial failed through no fault of its config."""
-
-    attempts = 3
-    retry_seconds: float = 2.0
+_MAX_REASON_CHARACTERS = 400  # a reason is shown on one line, and the log has the rest
+# If the host runs out while the ranks hold less than this share of their limit, most of it went to something else.
+_MIN_SHARE_TO_BLAME_THE_RANKS = 0.5
 
 
 @dataclass(frozen=True)
-class Ending:
+class TrialEnd:
+    """Says how a trial's ranks ended, and which of them is to blame if any is."""
+
     status: Status
     reason: str | None = None
     rank: int | None = None
     phase: str | None = None
-    at: float | None = None
+    failed_at: float | None = None  # Unix time
+
+
+class MachineError(Exception):
+    """The trial failed through no fault of its config. It is tried again, and the run fails if that never helps."""
+
+    max_attempts = 3
+    pause_seconds = 2.0  # by which the pause grows with each attempt, so that a busy GPU or port can come free
+
+
+class SuspectedMachineError(MachineError):
+    """Something outside may be to blame, so it counts against the config only if it happens in every attempt."""
+
+    def __init__(self, end: TrialEnd) -> None:
+        super().__init__(end.reason)
+        self.end = end
+
+
+class KilledFromOutside(SuspectedMachineError):
+    """A signal from outside killed a rank, which is almost never the config's doing and needs no waiting out."""
+
+    max_attempts = 8
+    pause_seconds = 0.0
 
 
 def classify(failure: Failure) -> Status:
-    def says(fragments: tuple[str, ...]) -> bool:
-        return any(fragment in failure.message for fragment in fragments)
-
-    is_pinning = "pin_memory" in failure.traceback
-    if (
-        says(_HOST_MEMORY)
-        or failure.message.startswith("MemoryError")
-        or (is_pinning and says(_HOST_MEMORY_IF_PINNING))
-    ):
+    """Gives the status of a trial that this failure ended, or raises `MachineError`."""
+    if _is_host_oom(failure):
         return "host_oom"
-    if says(_DEVICE_MEMORY) or (failure.device_nearly_full and says(_DEVICE_MEMORY_IF_FULL)):
+    if _is_device_oom(failure):
         return "oom"
-    if says(_MACHINE):
-        raise MachineFault(_first_words(failure.message))
-    return "invalid" if failure.message.startswith("KnobIgnored") else "failed"
+    if failure.kind is FailureKind.DEVICE_BUSY or _says_any(failure, _MACHINE):
+        raise MachineError(_first_words(failure.message))
+    if failure.kind is FailureKind.KNOB_IGNORED:
+        return "invalid"
+    return "failed"
 
 
-def name_ending(nodes: list[NodeState], host_limit: int | None) -> Ending | None:
-    """None if nothing went wrong."""
+def find_failure(nodes: list[NodeState], host_limit: int | None) -> TrialEnd | None:
+    """Says what went wrong on the nodes, or raises `MachineError`. None means that nothing did."""
     if any(node.lost_its_workers for node in nodes):
-        raise MachineFault("the process that starts the ranks died")
+        raise MachineError("the process that starts the ranks died")
     for node in nodes:
-        held = host_peak(node)
-        if host_limit and held > host_limit:
-            reason = f"the ranks held {format_size(held)} of host memory, over the limit of {format_size(host_limit)}"
-            return Ending("host_oom", reason, node.ranks[0].rank, node.ranks[0].phase)
-        if node.host_ran_out:
-            reason = f"the machine ran out of host memory while the ranks held {format_size(held)}"
-            ending = Ending("host_oom", reason, node.ranks[0].rank, node.ranks[0].phase)
-            if host_limit and held < host_limit / 2:  # most of it went to something else, such as another trial
-                raise Doubtful(ending)
-            return ending
-    failed = [rank for node in nodes for rank in node.ranks if rank.has_failed]
+        host_failure = _find_host_failure(node, host_limit)
+        if host_failure:
+            return host_failure
+    failed = [rank for rank in ranks_of(nodes) if rank.has_failed]
     if not failed:
         return None
-    first = min(failed, key=_order_of_blame)
-    if first.report and (failure := first.report.failure):
-        return Ending(classify(failure), _first_words(failure.message), first.rank, failure.phase, failure.at)
-    reason = f"rank {first.rank} {describe_exit(first.exit_code)}"
-    if first.exit_code in (-signal.SIGKILL, -signal.SIGTERM):
-        raise Killed(Ending("failed", reason, first.rank, first.phase))
-    return Ending("failed", reason, first.rank, first.phase)
-
-
-class Doubtful(MachineFault):
-    """Something outside may be to blame, so it counts against the config only if it happens every time."""
-
-    def __init__(self, ending: Ending) -> None:
-        super().__init__(ending.reason)
-        self.ending = ending
-
-
-class Killed(Doubtful):
-    """By a signal from outside, which is almost never the config's doing."""
-
-    attempts = 8
-    retry_seconds = 0
-
-
-def host_peak(node: NodeState) -> int:
-    return max(node.host_bytes, sum(rank.report.host_peak_bytes for rank in node.ranks if rank.report))
+    return _failure_of(min(failed, key=_order_of_blame))
 
 
 def is_only_an_echo(nodes: list[NodeState]) -> bool:
-    """True while the errors seen so far only say that some other rank has gone."""
-    failed = [rank for node in nodes for rank in node.ranks if rank.has_failed]
-    return bool(failed) and all(_order_of_blame(rank)[0] for rank in failed)
+    """Tells whether there are errors, and all of them only say that some other rank has gone."""
+    failed = [rank for rank in ranks_of(nodes) if rank.has_failed]
+    return bool(failed) and all(_is_an_echo(rank) for rank in failed)
+
+
+def _says_any(failure: Failure, fragments: tuple[str, ...]) -> bool:
+    return any(fragment in failure.message for fragment in fragments)
+
+
+def _is_host_oom(failure: Failure) -> bool:
+    if _says_any(failure, _HOST_MEMORY) or failure.message.startswith(MemoryError.__name__):
+        return True
+    return "pin_memory" in failure.traceback and _says_any(failure, _HOST_MEMORY_IF_PINNING)
+
+
+def _is_device_oom(failure: Failure) -> bool:
+    if failure.kind is FailureKind.OUT_OF_MEMORY or _says_any(failure, _DEVICE_MEMORY):
+        return True
+    return failure.device_nearly_full and _says_any(failure, _DEVICE_MEMORY_IF_FULL)
+
+
+def _find_host_failure(node: NodeState, host_limit: int | None) -> TrialEnd | None:
+    held = node.host_peak_bytes
+    first = node.ranks[0]
+    if host_limit and held > host_limit:
+        reason = f"the ranks held {format_size(held)} of host memory, over the limit of {format_size(host_limit)}"
+        return TrialEnd("host_oom", reason, first.rank, first.phase)
+    if not node.host_ran_out:
+        return None
+    reason = f"the machine ran out of host memory while the ranks held {format_size(held)}"
+    end = TrialEnd("host_oom", reason, first.rank, first.phase)
+    if host_limit and held < _MIN_SHARE_TO_BLAME_THE_RANKS * host_limit:
+        raise SuspectedMachineError(end)
+    return end
+
+
+def _failure_of(rank: RankState) -> TrialEnd:
+    failure = rank.failure
+    if failure:
+        return TrialEnd(classify(failure), _first_words(failure.message), rank.rank, failure.phase, failure.at)
+    end = TrialEnd("failed", f"rank {rank.rank} {describe_exit(rank.exit_code)}", rank.rank, rank.phase)
+    if rank.exit_code in (-signal.SIGKILL, -signal.SIGTERM):
+        raise KilledFromOutside(end)
+    return end
+
+
+def _is_an_echo(rank: RankState) -> bool:
+    return rank.failure is not None and _says_any(rank.failure, _ECHOES)
 
 
 def _order_of_blame(rank: RankState) -> tuple[bool, float]:
-    failure = rank.report.failure if rank.report else None
-    if failure is None:
-        # NCCL's watchdog aborts the ranks that are left waiting.
-        return False, float("inf") if rank.exit_code == -signal.SIGABRT else 0.0
-    return any(fragment in failure.message for fragment in _ECHOES), failure.at
+    """Puts echoes last, and the other failures in the order of their time."""
+    if rank.failure:
+        failed_at = rank.failure.at
+    elif rank.exit_code == -signal.SIGABRT:  # NCCL's watchdog aborts the ranks that are left waiting
+        failed_at = math.inf
+    else:  # a rank that died without a word is the likeliest cause
+        failed_at = 0.0
+    return _is_an_echo(rank), failed_at
 
 
 def _first_words(message: str) -> str:
     text = " ".join(message.split())
-    return text if len(text) <= _MOST_REASON_CHARACTERS else text[:_MOST_REASON_CHARACTERS] + "..."
+    return text if len(text) <= _MAX_REASON_CHARACTERS else text[:_MAX_REASON_CHARACTERS] + "..."

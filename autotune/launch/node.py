@@ -1,4 +1,4 @@
-"""Starts and watches the ranks of one trial on one machine. Ray runs it as an actor."""
+"""Starts and watches the ranks of one trial or survey on one machine."""
 
 import contextlib
 import os
@@ -6,25 +6,39 @@ import shutil
 import socket
 import tempfile
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
 from autotune.launch.workers import Worker, Workers
+from autotune.spec.atomic import write_json
 from autotune.spec.facts import DeviceKind, Hardware
-from autotune.spec.host import host_memory
-from autotune.spec.record import RankReport
+from autotune.spec.rank_files import RankFiles
+from autotune.spec.record import Failure, RankReport
+from autotune.spec.survey import SurveyRequest
 from autotune.spec.trial import Trial
-from autotune.store.atomic import write_json
+from autotune.spec.workload import Launch
+from autotune.worker import calls
+from autotune.worker.host import host_memory
 
-_CHECK_SECONDS = 0.05
-_LAST_FREE_SHARE = 0.03  # of the machine's memory: below it, the kernel is about to kill something
-_MOST_LOG_BYTES = 1 << 20  # per rank and call
+Task = Trial | SurveyRequest
+
+_CHECK_SECONDS = 0.05  # between two looks at the ranks' host memory, which can grow fast
+_EXIT_SECONDS = 60  # for a killed rank to go; its GPU is free only then
+_MIN_FREE_SHARE = 0.03  # of the machine's memory: below it, the kernel is about to kill something
+_MAX_LOG_BYTES = 1 << 20  # per rank and call, so that a flood of output cannot stall the watch
+# What a fork server imports. A script must be the first to import transformers, so its server stops short of that.
+_PRELOAD = "autotune.training.preload"
+_PRELOAD_FOR_SCRIPTS = calls.RUN_RANK.module
+# Variables of libraries that the scripts' server has not imported. Any other may be read as torch or DeepSpeed loads.
+_READ_AFTER_THE_FORK = ("ACCELERATE_", "PARALLELISM_", "HF_", "TOKENIZERS_", "TRANSFORMERS_", "WANDB_")
 
 
 @dataclass(frozen=True)
 class RankState:
+    """What a node sees of one rank at one moment."""
+
     rank: int
     report: RankReport | None
     exit_code: int | None  # None while it runs, and if we stopped it
@@ -32,152 +46,235 @@ class RankState:
     new_log: bytes
 
     @property
+    def failure(self) -> Failure | None:
+        """The error that the rank has reported."""
+        return self.report.failure if self.report else None
+
+    @property
     def has_failed(self) -> bool:
-        return self.report.failure is not None if self.report else self.exit_code is not None
+        """Whether it has reported an error, or has ended without any report."""
+        if self.report:
+            return self.failure is not None
+        return self.exit_code is not None
 
 
 @dataclass(frozen=True)
 class NodeState:
+    """What a node sees of its ranks and of its machine at one moment."""
+
     ranks: list[RankState]
     quiet_seconds: float  # since any rank last began a phase
-    host_bytes: int  # the most that the ranks held together
+    host_bytes: int  # the most that the ranks were seen to hold together
     host_ran_out: bool
     lost_its_workers: bool
 
+    @property
+    def host_peak_bytes(self) -> int:
+        """The ranks' peak in host memory. Their own reports have what fell between two of the node's looks."""
+        reported = sum(rank.report.host_peak_bytes for rank in self.ranks if rank.report)
+        return max(self.host_bytes, reported)
+
+
+def ranks_of(nodes: list[NodeState]) -> list[RankState]:
+    """Gives the ranks of all nodes, in their order."""
+    return [rank for node in nodes for rank in node.ranks]
+
+
+def host_limit_of(task: Task) -> int | None:
+    """Gives the host memory that the ranks of one node may hold. A survey has no limit."""
+    return task.host_memory_bytes if isinstance(task, Trial) else None
+
 
 class Node:
+    """One machine's share of a slot. Ray runs it as an actor."""
+
     def __init__(self, device: DeviceKind, threads: int, environment: dict[str, str], inherit: bool) -> None:
         """Ranks get `environment`. With `inherit`, it is laid over this machine's own, less what Ray added."""
-        own = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} if inherit else {}
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "") if device == "cuda" else ""
-        self._environment = own | environment | {"OMP_NUM_THREADS": str(threads), "DS_ACCELERATOR": device}
-        self._environment["CUDA_VISIBLE_DEVICES"] = visible
+        self._environment = {}
+        if inherit:
+            self._environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        self._environment |= environment | {
+            "OMP_NUM_THREADS": str(threads),
+            "DS_ACCELERATOR": device,
+            "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "") if device == "cuda" else "",
+        }
         # A fork is unsafe once CUDA is initialised, which importing DeepSpeed can do.
-        self._preload = "autotune.training.preload" if device == "cpu" else None
-        self._workers = Workers(self._environment, self._preload)
-        self._ranks: dict[int, Worker] = {}
-        self._folder = self._workers.scratch
+        self._can_fork = device == "cpu"
+        self._servers: dict[str | None, Workers] = {}  # by the module that they preload
+        self._build: Worker[None] | None = None
+        # For the task under way:
+        self._workers = self._usual_workers()
+        self._files = RankFiles(self._workers.scratch)
+        self._ranks: dict[int, Worker[None]] = {}
         self._log_offsets: dict[int, int] = {}
-        self._build: Worker | None = None
         self._started = 0.0
+        self._host_limit: int | None = None
         self._host_bytes = 0
         self._host_ran_out = False
-        self._host_limit: int | None = None
 
     def hardware(self) -> Hardware:
-        return Hardware(**self._workers.start("autotune.training.hardware:describe_hardware").answer())
+        """Describes this machine's devices."""
+        return self._usual_workers().start(calls.DESCRIBE_HARDWARE, None).answer()
 
     def build_op(self, builder: str, seconds: float) -> bool:
-        """True once it is built. Until then, call again or call `abandon_build`."""
-        self._revive()
-        self._build = self._build or self._workers.start("autotune.training.ops:load_op", builder)
-        if not self._build.ended.wait(seconds):
+        """Tells after at most `seconds` whether the op is built. Until it is, call again or call `abandon_build`."""
+        build = self._build or self._usual_workers().start(calls.BUILD_OP, builder)
+        if not build.ended.wait(seconds):
+            self._build = build
             return False
-        build, self._build = self._build, None
+        self._build = None
         build.answer()
         return True
 
     def abandon_build(self) -> None:
+        """Kills the build that is under way, if there is one."""
         if self._build:
             self._build.kill()
             self._build = None
 
     def visible_gpus(self) -> list[str]:
-        return list(filter(None, self._environment["CUDA_VISIBLE_DEVICES"].split(",")))
+        """Names the GPUs that Ray has given to this node."""
+        return [gpu for gpu in self._environment["CUDA_VISIBLE_DEVICES"].split(",") if gpu]
 
     def free_port(self, address: str) -> int:
-        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+        """Gives a port that is free now at one of this machine's addresses."""
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        with socket.socket(family) as probe:
             probe.bind((address, 0))
             return int(probe.getsockname()[1])
 
-    def start(self, trial: Trial, ranks: range, rendezvous: str | None) -> None:
-        """Without a `rendezvous`, all ranks are here. They then meet through a file, and open no port to outside."""
-        self._revive()
-        self._folder = Path(tempfile.mkdtemp(dir=self._workers.scratch))
-        write_json(self._folder / "trial.json", trial)
-        self._started, self._host_bytes, self._host_ran_out = time.time(), 0, False
-        self._host_limit = trial.host_memory_bytes
+    def start(self, task: Task, ranks: range, rendezvous: str | None) -> None:
+        """Starts this node's ranks. Without a `rendezvous` all are here, meet through a file, and open no port."""
+        launch = _launch_of(task)
+        variables = _variables_of_the_command(launch)
+        forks_script = launch is not None and self._can_fork and _can_be_set_after_the_fork(variables)
+        self._workers = self._live_workers(_PRELOAD_FOR_SCRIPTS) if forks_script else self._usual_workers()
+        self._files = RankFiles(tempfile.mkdtemp(dir=self._workers.scratch))
+        write_json(self._files.task, task)
+        self._started = time.time()
+        self._host_limit = host_limit_of(task)
+        self._host_bytes = 0
+        self._host_ran_out = False
         self._log_offsets = dict.fromkeys(ranks, 0)
-        shared = {"WORLD_SIZE": trial.gpus, "LOCAL_WORLD_SIZE": len(ranks), "LOCAL_SIZE": len(ranks)}
-        interfaces = {} if rendezvous else dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _loopback())
-        self._ranks = {
-            rank: self._workers.start(
-                "autotune.training.rank:run_supervised",
-                str(self._folder),
-                rendezvous or (self._folder / "rendezvous").as_uri(),
-                environment=_variables_of_the_command(trial)
-                | interfaces
-                | {name: str(value) for name, value in (shared | {"RANK": rank, "LOCAL_RANK": local}).items()},
-                log=self._folder / f"rank{rank}.log",
-                fresh=trial.script is not None,
+
+        variables.update(WORLD_SIZE=str(task.gpus), LOCAL_WORLD_SIZE=str(len(ranks)), LOCAL_SIZE=str(len(ranks)))
+        if not rendezvous:
+            rendezvous = (self._files.folder / "rendezvous").as_uri()
+            variables.update(GLOO_SOCKET_IFNAME=_loopback(), NCCL_SOCKET_IFNAME=_loopback())
+        call = calls.RUN_RANK if isinstance(task, Trial) else calls.SURVEY_RANK
+        request = calls.RankRequest(folder=str(self._files.folder), rendezvous=rendezvous)
+        self._ranks = {}
+        for local_rank, rank in enumerate(ranks):
+            self._ranks[rank] = self._workers.start(
+                call,
+                request,
+                environment=variables | {"RANK": str(rank), "LOCAL_RANK": str(local_rank)},
+                log=self._files.log(rank),
+                fresh=launch is not None and not forks_script,
             )
-            for local, rank in enumerate(ranks)
-        }
 
     def watch(self, seconds: float) -> NodeState:
-        """Returns after `seconds`, or as soon as the trial is over on this machine."""
+        """Gives the state after `seconds`, or as soon as the task is over on this machine."""
         until = time.monotonic() + seconds
-        while time.monotonic() < until and not self._is_over():
+        while time.monotonic() < until:
+            self._check_host_memory()
+            if self._is_over():
+                break
             time.sleep(_CHECK_SECONDS)
         return self._state()
 
     def stop(self) -> NodeState:
-        running = {rank for rank, worker in self._ranks.items() if not worker.ended.is_set()}
-        for rank in running:
-            self._ranks[rank].kill()
-        for rank in running:
-            self._ranks[rank].ended.wait(60)  # a GPU is free only once its process has gone
+        """Kills the ranks that still run, and gives the last state."""
+        running = {rank: worker for rank, worker in self._ranks.items() if not worker.ended.is_set()}
+        for worker in running.values():
+            worker.kill()
+        for worker in running.values():
+            worker.ended.wait(_EXIT_SECONDS)
         state = self._state(stopped=running)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self._files.folder, ignore_errors=True)
         return state
 
-    def _revive(self) -> None:
-        if not self._workers.is_alive:
-            self._workers.close()
-            self._workers = Workers(self._environment, self._preload)
+    def _usual_workers(self) -> Workers:
+        return self._live_workers(_PRELOAD if self._can_fork else None)
 
-    def _is_over(self) -> bool:
-        held = 0
-        for worker in self._ranks.values():
-            with contextlib.suppress(psutil.Error):
-                held += psutil.Process(worker.pid).memory_info().rss if worker.pid and worker.exit_code is None else 0
+    def _live_workers(self, preload: str | None) -> Workers:
+        """Gives the server with this module imported. It is started when first needed, and again if it has died."""
+        if preload in self._servers and not self._servers[preload].is_alive:
+            self._servers.pop(preload).close()
+        if preload not in self._servers:
+            self._servers[preload] = Workers(self._environment, preload)
+        return self._servers[preload]
+
+    def _check_host_memory(self) -> None:
+        held = sum(_resident_bytes(worker) for worker in self._ranks.values())
         self._host_bytes = max(self._host_bytes, held)
         memory = host_memory()
-        if (self._host_limit and held > self._host_limit) or memory.available < _LAST_FREE_SHARE * memory.total:
+        is_over_the_limit = self._host_limit and held > self._host_limit
+        if is_over_the_limit or memory.available < _MIN_FREE_SHARE * memory.total:
             self._host_ran_out = True
-        ended = [rank for rank, worker in self._ranks.items() if worker.ended.is_set()]
-        has_failed = any((report := self._report(rank)) is None or report.failure for rank in ended)
-        return self._host_ran_out or has_failed or len(ended) == len(self._ranks)
+
+    def _is_over(self) -> bool:
+        reports = [self._report(rank) for rank, worker in self._ranks.items() if worker.ended.is_set()]
+        has_failed = any(report is None or report.failure for report in reports)
+        return self._host_ran_out or has_failed or len(reports) == len(self._ranks)
 
     def _report(self, rank: int) -> RankReport | None:
-        path = self._folder / f"rank{rank}.json"
+        path = self._files.report(rank)
         return RankReport.model_validate_json(path.read_bytes()) if path.exists() else None
 
-    def _state(self, stopped: set[int] | None = None) -> NodeState:
-        ranks, last_progress = [], self._started
+    def _state(self, stopped: Collection[int] = ()) -> NodeState:
+        ranks = []
+        last_progress = self._started
         for rank, worker in self._ranks.items():
             # Read in this order, an exit status never comes without the report that was written before it.
-            exit_code = None if stopped and rank in stopped else worker.exit_code
-            progress, phase = self._folder / f"rank{rank}.phase", None
+            exit_code = None if rank in stopped else worker.exit_code
+            phase = None
             with contextlib.suppress(FileNotFoundError):
-                phase, last_progress = progress.read_text().strip(), max(last_progress, progress.stat().st_mtime)
+                phase = self._files.phase(rank).read_text().strip()
+                last_progress = max(last_progress, self._files.phase(rank).stat().st_mtime)
             ranks.append(RankState(rank, self._report(rank), exit_code, phase, self._new_log(rank)))
-        quiet = time.time() - last_progress
-        return NodeState(ranks, quiet, self._host_bytes, self._host_ran_out, not self._workers.is_alive)
+        return NodeState(
+            ranks,
+            quiet_seconds=time.time() - last_progress,
+            host_bytes=self._host_bytes,
+            host_ran_out=self._host_ran_out,
+            lost_its_workers=not self._workers.is_alive,
+        )
 
     def _new_log(self, rank: int) -> bytes:
-        with contextlib.suppress(FileNotFoundError), self._ranks[rank].log.open("rb") as log:
-            log.seek(self._log_offsets[rank])
-            text = log.read(_MOST_LOG_BYTES)
-            self._log_offsets[rank] += len(text)
-            return text
-        return b""
+        try:
+            with self._files.log(rank).open("rb") as log:
+                log.seek(self._log_offsets[rank])
+                text = log.read(_MAX_LOG_BYTES)
+        except FileNotFoundError:
+            return b""
+        self._log_offsets[rank] += len(text)
+        return text
 
 
-def _variables_of_the_command(trial: Trial) -> dict[str, str]:
+def _launch_of(task: Task) -> Launch | None:
+    if isinstance(task, SurveyRequest):
+        return task.launch
+    return task.script.launch if task.script else None
+
+
+def _variables_of_the_command(launch: Launch | None) -> dict[str, str]:
     """The allocator and NCCL read theirs before the script starts. The script's PYTHONPATH must not replace ours."""
-    given = trial.script.launch.environment if trial.script else {}
+    given = launch.environment if launch else {}
     return {name: value for name, value in given.items() if name != "PYTHONPATH"}
+
+
+def _can_be_set_after_the_fork(variables: dict[str, str]) -> bool:
+    return all(name.startswith(_READ_AFTER_THE_FORK) for name in variables)
+
+
+def _resident_bytes(worker: Worker[None]) -> int:
+    if not worker.pid or worker.exit_code is not None:
+        return 0
+    try:
+        return psutil.Process(worker.pid).memory_info().rss
+    except psutil.Error:
+        return 0
 
 
 def _loopback() -> str:

@@ -8,65 +8,86 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from autotune.launch import processes
 from autotune.launch.private_ray import private_environment
 from autotune.spec.errors import BadInput, MachineLost
 from autotune.spec.facts import Hardware
-from autotune.spec.host import host_cores
 from autotune.spec.record import Record
+from autotune.spec.survey import SurveyReply, SurveyRequest
 from autotune.spec.trial import Trial
+from autotune.worker import processes
+from autotune.worker.host import host_cores
 
-_JOIN_SECONDS = 30
-_REPLACEMENT_SECONDS = 300
-_LONGEST_SOCKET_FOLDER = 20  # Ray adds about 70 characters, and a Unix socket's path may have 107
+_JOIN_SECONDS = 30  # Ray itself would go on trying a wrong address for minutes
+_REPLACEMENT_SECONDS = 300  # for a cluster to bring up a node in the place of a lost one
+_CHECK_SECONDS = 0.05  # between two calls of `check`, so that Ctrl-C is felt at once
+_MAX_SOCKET_FOLDER_LENGTH = 20  # Ray adds about 70 characters, and a Unix socket's path may have 107
 
 
 class Pool:
+    """The slots in which trials run. It passes each request to a `Driver`, which talks to Ray in another process.
+
+    A method that takes `check` calls it while it waits, and `check` may raise to give up.
+    """
+
     def __init__(self, address: str | None, log: Path) -> None:
-        self.slots = self.running = self._cores_per_trial = 0
+        """With the `address` of a Ray cluster it joins that one. Without, it starts a private Ray."""
+        self.slots = 0
+        self.running = 0
+        self._cores_per_trial = 0
         self._address = address
         self._log = log
-        folder = tempfile.gettempdir()
-        self._home = Path(
-            tempfile.mkdtemp(prefix="at-", dir=folder if len(folder) <= _LONGEST_SOCKET_FOLDER else "/tmp")
-        )
-        user = processes.with_our_package(os.environ)
-        environment = user | {"RAY_USAGE_STATS_ENABLED": "0"} if address else private_environment(user, self._home)
+        self._home = _make_home()
+        user_environment = processes.with_our_package(os.environ)
+        if address:
+            environment = user_environment | {"RAY_USAGE_STATS_ENABLED": "0"}
+        else:
+            environment = private_environment(user_environment, self._home)
         self._driver, self._connection = processes.start_helper("autotune.launch.ray_driver", environment, log)
-        self._send((self._home, address, user))
+        self._send((self._home, address, user_environment))
 
     def connect(
         self, gpus: int | None, cpu_ranks: int, check: Callable[[], None], waits_for_nodes: bool = False
     ) -> int:
         """Starts or joins Ray, and gives the number of ranks in a trial. A lost node may be waited for."""
-        started, wait = time.monotonic(), _REPLACEMENT_SECONDS * bool(waits_for_nodes and self._address)
+        started = time.monotonic()
+        wait_seconds = _REPLACEMENT_SECONDS if waits_for_nodes and self._address else 0
 
         def check_joining() -> None:
             check()
-            if self._address and time.monotonic() - started > _JOIN_SECONDS + wait:
+            if self._address and time.monotonic() - started > _JOIN_SECONDS + wait_seconds:
                 raise BadInput(f"ray_address: no Ray cluster answers at '{self._address}'. Check it with `ray status`.")
 
-        return int(self._ask(("connect", (gpus, cpu_ranks, wait)), check_joining))
+        return int(self._ask("connect", (gpus, cpu_ranks, wait_seconds), check_joining))
 
-    def reserve(self, most_slots: int, check: Callable[[], None]) -> Hardware:
+    def reserve(self, max_slots: int, check: Callable[[], None]) -> Hardware:
+        """Takes devices for up to `max_slots` trials side by side, and describes the weakest of them."""
         hardware: Hardware
-        cores, hardware = self._ask(("reserve", (most_slots,)), check)
-        self.slots, self._cores_per_trial = len(cores), max(cores)
+        cores_of_slots, hardware = self._ask("reserve", (max_slots,), check)
+        self.slots = len(cores_of_slots)
+        self._cores_per_trial = max(cores_of_slots)
         return hardware
 
     @property
     def free_cores(self) -> int:
+        """The cores of the tuner's machine that no running trial holds."""
         return max(0, host_cores() - self.running * self._cores_per_trial)
 
     def build(self, op: str, check: Callable[[], None]) -> bool:
-        """Builds one of DeepSpeed's ops on every node. False if that fails."""
-        return bool(self._ask(("build", (op,)), check))
+        """Builds one of DeepSpeed's ops on every node, and tells whether that worked."""
+        return bool(self._ask("build", (op,), check))
+
+    def survey(self, request: SurveyRequest, folder: Path, patience: float, check: Callable[[], None]) -> SurveyReply:
+        """Runs a survey for at most `patience` seconds, while no trial runs. The ranks' logs go to `folder`."""
+        reply: SurveyReply = self._ask("survey", (request, folder, patience), check)
+        return reply
 
     def start(self, number: int, trial: Trial, folder: Path, patience: float) -> None:
+        """Starts a trial, whose ranks may stay in one phase for `patience` seconds. Their logs go to `folder`."""
         self._send(("run", (number, trial, folder, patience)))
         self.running += 1
 
     def wait(self, seconds: float) -> Record | None:
+        """Gives the record of the next trial to end, or None if none ends within `seconds`."""
         if not self._connection.poll(seconds):
             return None
         self.running -= 1
@@ -78,13 +99,14 @@ class Pool:
         self._send(("cancel", ()))
 
     def close(self) -> None:
+        """Gives the devices back, and ends every process that was started for them."""
         processes.stop_helper(self._driver, self._connection)
         self._connection.close()
         shutil.rmtree(self._home, ignore_errors=True)
 
-    def _ask(self, request: tuple[str, tuple[Any, ...]], check: Callable[[], None]) -> Any:
-        self._send(request)
-        while not self._connection.poll(0.05):
+    def _ask(self, method: str, arguments: tuple[Any, ...], check: Callable[[], None]) -> Any:
+        self._send((method, arguments))
+        while not self._connection.poll(_CHECK_SECONDS):
             check()
         return self._receive()
 
@@ -105,3 +127,11 @@ class Pool:
 
     def _lost(self) -> MachineLost:
         return MachineLost(f"Ray stopped unexpectedly (see {self._log}).")
+
+
+def _make_home() -> Path:
+    """Makes the folder for Ray's own files, with a path that is short enough for its sockets."""
+    parent = tempfile.gettempdir()
+    if len(parent) > _MAX_SOCKET_FOLDER_LENGTH:
+        parent = "/tmp"
+    return Path(tempfile.mkdtemp(prefix="at-", dir=parent))

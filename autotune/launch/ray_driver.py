@@ -1,7 +1,8 @@
-"""The helper that talks to Ray.
+"""The helper process that talks to Ray.
 
 Ray reads its settings on import, takes over signals and allows one cluster per process. In a process
 of its own it cannot disturb the user's, and it is still there to clean up after the tuner is killed.
+Ray is imported late, so that this process listens for the tuner's end from its first moment.
 """
 
 import contextlib
@@ -12,82 +13,115 @@ import shutil
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import psutil
 
-from autotune.launch import processes
 from autotune.launch.private_ray import private_options
 from autotune.spec.errors import BadInput, MachineLost, RunFailed, is_full_disk
+from autotune.spec.facts import Hardware
+from autotune.spec.record import Record
+from autotune.spec.survey import SurveyReply, SurveyRequest
 from autotune.spec.trial import Trial
+from autotune.worker import processes
+
+if TYPE_CHECKING:
+    from autotune.launch.placement import Layout
+    from autotune.launch.slot import Slot
+
+_NODE_POLL_SECONDS = 1  # between two looks for a node that replaces a lost one
+_MAX_ERROR_CHARACTERS = 200  # for the tuner's message; the log has the rest
 
 
 class Driver:
-    """Its public methods are the requests of `Pool`. Each runs in a thread, and sends one answer."""
+    """Answers the requests of `Pool`, which name its public methods. Each request gets one answer."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._sending = threading.Lock()
         self._home, self._address, self._environment = connection.recv()
-        self._free: queue.LifoQueue[Any] = queue.LifoQueue()  # so that trials run in turn get the same devices
-        self._cancelled = threading.Event()
-        self._layout: Any = None
-        self._slots: list[Any] = []
         self._requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
+        self._cancelled = threading.Event()
+        self._layout: Layout | None = None
+        self._slots: list[Slot] = []
+        self._free_slots: queue.LifoQueue[Slot] = queue.LifoQueue()  # so that trials run in turn get the same devices
 
     def serve(self) -> NoReturn:
+        """Answers requests until the tuner goes. Trials run side by side, each in a thread."""
         threading.Thread(target=self._listen, daemon=True).start()
         while True:
             name, arguments = self._requests.get()
             if name == "run":
                 threading.Thread(target=self._answer, args=(self.run, arguments), daemon=True).start()
-            else:  # Ray's processes die with the thread that started them
+            else:  # in this thread, because Ray's processes die with the thread that started them
                 self._answer(getattr(self, name), arguments)
 
-    def connect(self, gpus: int | None, cpu_ranks: int, wait: float) -> int:
+    def connect(self, gpus: int | None, cpu_ranks: int, wait_seconds: float) -> int:
+        """Starts or joins Ray, and gives the number of ranks in a trial."""
         import ray
 
-        from autotune.launch.placement import plan_layout
-
-        options = {"address": self._address} if self._address else private_options(self._home)
+        options: dict[str, Any] = {"address": self._address} if self._address else private_options(self._home)
         try:
             ray.init(**options, log_to_driver=False)
         except (ConnectionError, ValueError) as error:
             if not self._address:
                 raise
             raise BadInput(f"ray_address: no Ray cluster answers at '{self._address}' ({error}).") from None
-        until = time.monotonic() + wait
-        while not self._layout:
-            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            try:
-                self._layout = plan_layout(nodes, gpus, cpu_ranks, is_private=not self._address)
-            except BadInput as error:
-                if time.monotonic() >= until:
-                    raise (RunFailed(f"A node was lost, and none took its place: {error}") if wait else error) from None
-                time.sleep(1)
-        return int(self._layout.gpus)
+        if not self._layout:
+            self._layout = self._wait_for_layout(gpus, cpu_ranks, wait_seconds)
+        return self._layout.gpus
 
-    def reserve(self, most: int) -> tuple[list[int], Any]:
+    def reserve(self, max_slots: int) -> tuple[list[int], Hardware]:
+        """Takes the slots, and gives the cores that each holds of the tuner's machine, and their hardware."""
         from autotune.launch.placement import reserve
 
-        slots, hardware = reserve(self._layout, most, self._environment, is_private=not self._address)
-        self._slots = slots
-        for slot in slots:
-            self._free.put(slot)
-        return [slot.cores_here for slot in slots], hardware
+        assert self._layout is not None
+        self._slots, hardware = reserve(self._layout, max_slots, self._environment, is_private=not self._address)
+        for slot in self._slots:
+            self._free_slots.put(slot)
+        return [slot.cores_here for slot in self._slots], hardware
 
     def build(self, op: str) -> bool:
-        return not any(slot.build(op, self._cancelled) for slot in self._slots)
+        """Builds an op in every slot, and tells whether that worked."""
+        return all(slot.build(op, self._cancelled) is None for slot in self._slots)
 
-    def run(self, number: int, trial: Trial, folder: Path, patience: float) -> Any:
-        slot = self._free.get()
-        try:
+    def survey(self, request: SurveyRequest, folder: Path, patience: float) -> SurveyReply:
+        """Runs a survey in a free slot."""
+        with self._free_slot() as slot:
+            return slot.survey(request, folder, patience, self._cancelled)
+
+    def run(self, number: int, trial: Trial, folder: Path, patience: float) -> Record:
+        """Runs a trial in a free slot."""
+        with self._free_slot() as slot:
             return slot.run(number, trial, folder, patience, self._cancelled)
+
+    def _wait_for_layout(self, gpus: int | None, cpu_ranks: int, wait_seconds: float) -> "Layout":
+        import ray
+
+        from autotune.launch.placement import plan_layout
+
+        until = time.monotonic() + wait_seconds
+        while True:
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            try:
+                return plan_layout(nodes, gpus, cpu_ranks, is_private=not self._address)
+            except BadInput as error:
+                if not wait_seconds:
+                    raise
+                if time.monotonic() >= until:
+                    raise RunFailed(f"A node was lost, and none took its place: {error}") from None
+            time.sleep(_NODE_POLL_SECONDS)
+
+    @contextlib.contextmanager
+    def _free_slot(self) -> Iterator["Slot"]:
+        slot = self._free_slots.get()
+        try:
+            yield slot
         finally:
-            self._free.put(slot)
+            self._free_slots.put(slot)
 
     def _answer(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         try:
@@ -102,12 +136,12 @@ class Driver:
     def _listen(self) -> NoReturn:
         try:
             while True:
-                request = self._connection.recv()
-                if request[0] == "cancel":
+                name, arguments = self._connection.recv()
+                if name == "cancel":
                     self._cancelled.set()
                 else:
                     self._cancelled.clear()
-                    self._requests.put(request)
+                    self._requests.put((name, arguments))
         finally:
             self._leave()
 
@@ -120,23 +154,31 @@ class Driver:
 
 
 def _for_the_tuner(error: Exception) -> Exception:
-    """An error of a class that the tuner knows, and can act on."""
+    """Turns any error into one of a class that the tuner knows, and can act on."""
     import ray
 
     is_remote = isinstance(error, ray.exceptions.RayTaskError)
-    cause: Any = getattr(error, "cause", error) if is_remote else error
+    cause: Exception = getattr(error, "cause", error) if is_remote else error
     if is_full_disk(cause):
         return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), getattr(cause, "filename", None))
     if isinstance(cause, BadInput | RunFailed):
         return cause
-    text = f"{type(cause).__name__}: {(str(cause).strip().splitlines() or [''])[-1][:200]}"
     if isinstance(cause, ray.exceptions.RayError):
         return MachineLost(f"Ray lost a node or a process ({type(cause).__name__}: see logs/ray.log).")
-    modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__)]
-    # When a node dies as it starts, Ray raises plain exceptions.
-    if not is_remote and any(module.startswith("ray.") for module in modules):
-        return MachineLost(f"Ray failed ({text.rstrip('.')}: see logs/ray.log).")
-    return RunFailed(f"{text.rstrip('.')}. See logs/ray.log.")
+    if not is_remote and _came_through_ray(error):  # when a node dies as it starts, Ray raises plain exceptions
+        return MachineLost(f"Ray failed ({_in_brief(cause)}: see logs/ray.log).")
+    return RunFailed(f"{_in_brief(cause)}. See logs/ray.log.")
+
+
+def _came_through_ray(error: Exception) -> bool:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(str(frame.f_globals.get("__name__")).startswith("ray.") for frame in frames)
+
+
+def _in_brief(error: Exception) -> str:
+    lines = str(error).strip().splitlines()
+    last_line = lines[-1] if lines else ""
+    return f"{type(error).__name__}: {last_line[:_MAX_ERROR_CHARACTERS]}".rstrip(".")
 
 
 if __name__ == "__main__":

@@ -1,129 +1,185 @@
-"""A slot is the devices of one trial, held for the whole run. It runs one trial at a time."""
+"""Runs one trial or survey at a time on the devices that are held for it."""
 
-import itertools
 import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from autotune.launch import failures
-from autotune.launch.failures import Doubtful, Ending, MachineFault
-from autotune.launch.node import NodeState
-from autotune.launch.records import make_record
-from autotune.spec.errors import MachineLost, RunFailed, is_full_disk
-from autotune.spec.optimizer_block import ops_needed
+from autotune.launch.failures import MachineError, SuspectedMachineError, TrialEnd
+from autotune.launch.node import NodeState, Task, host_limit_of, ranks_of
+from autotune.launch.records import make_record, make_survey_reply
+from autotune.spec.errors import MachineLost, RunFailed, WorkerKilled, is_full_disk
+from autotune.spec.optimizer_config import ops_needed
+from autotune.spec.rank_files import RankFiles
 from autotune.spec.record import Record
+from autotune.spec.survey import SurveyReply, SurveyRequest
 from autotune.spec.trial import Trial
 from autotune.spec.units import format_duration
 
 _STOPPED = "the run was stopped"
-_WATCH_SECONDS = 0.5
-_ECHO_SECONDS = 1.0
-_ANSWER_SECONDS = 120.0
+_WATCH_SECONDS = 0.5  # how long a node is left to itself, and so how soon a cancel is noticed
+_ECHO_SECONDS = 1.0  # for the rank that died first to finish its report, when only its echoes have been seen
+_ANSWER_SECONDS = 120.0  # after which a node counts as lost; it may itself wait a minute for a rank to go
+_MAX_CAUSE_CHARACTERS = 300  # of a failed build; the log has the rest
+
+
+@dataclass(frozen=True)
+class _Order:
+    """What a slot is to run, and on which terms."""
+
+    task: Task
+    name: str  # for messages
+    logs: RankFiles  # on the tuner's machine
+    patience: float  # the seconds for which the ranks may stay in one phase
+    cancelled: threading.Event
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """One launch of the ranks, after all of them have gone."""
+
+    started_at: float
+    nodes: list[NodeState]
+    stopped: TrialEnd | None  # why we stopped them, if they did not end by themselves
 
 
 class Slot:
+    """The devices of one trial, on one node or several. They are held for the whole run."""
+
     def __init__(self, nodes: list[Any], addresses: list[str], devices: list[str], cores_here: int) -> None:
         self.nodes = nodes  # actors of `Node`
         self.devices = devices
         self.cores_here = cores_here  # that it holds of the tuner's own machine
         self._addresses = addresses
-        self._ops: dict[str, str | None] = {}  # by builder: why its build failed
+        self._build_problems: dict[str, str | None] = {}  # by op; None for one that was built
 
     def run(self, number: int, trial: Trial, folder: Path, patience: float, cancelled: threading.Event) -> Record:
-        """`patience` is how many seconds the ranks may stay in one phase."""
-        for attempt in itertools.count(1):
-            states: list[NodeState] = []
-            started = time.time()
-            try:
-                problems = (self.build(op, cancelled) for op in ops_needed(trial.ds_config, trial.knobs))
-                if problem := next(filter(None, problems), None):
-                    status = "interrupted" if cancelled.is_set() else "invalid"
-                    fields = {"number": number, "status": status, "launched": False, "reason": problem}
-                    return Record.model_validate(fields | trial.record_fields())
-                started = time.time()
-                stopped, states = self._supervise(trial, folder, patience, cancelled)
-                ending = failures.name_ending(states, trial.host_memory_bytes) or stopped or Ending("ok")
-                break
-            except MachineFault as fault:
-                cause = str(fault).strip().splitlines()[0]
-                with (folder / "rank0.log").open("a") as log:
-                    print(f"autotune: attempt {attempt} ended through a fault of the machine: {cause}", file=log)
-                if attempt >= fault.attempts:
-                    if not isinstance(fault, Doubtful):
-                        raise RunFailed(f"Trial {number} could not run in {attempt} attempts: {cause}.") from None
-                    ending = fault.ending
-                elif cancelled.wait(fault.retry_seconds * (attempt - 1)):
-                    ending = Ending("interrupted", _STOPPED)
-                    break
-        seconds = time.time() - started
-        return make_record(number, trial, states, ending, seconds=seconds, started_at=started, devices=self.devices)
+        """Builds the ops that a trial needs, runs it, and gives its record. The ranks' logs go to `folder`."""
+        for op in ops_needed(trial.ds_config, trial.knobs):
+            problem = self.build(op, cancelled)
+            if not problem:
+                continue
+            fields = {"number": number, "launched": False, "reason": problem, **trial.record_fields()}
+            if cancelled.is_set():
+                return Record(status="interrupted", **fields)
+            return Record(status="invalid", broken_op=op, **fields)
+        order = _Order(trial, f"Trial {number}", RankFiles(folder), patience, cancelled)
+        attempt, end = self._run_with_retries(order)
+        seconds = time.time() - attempt.started_at
+        return make_record(
+            number, trial, attempt.nodes, end, seconds=seconds, started_at=attempt.started_at, devices=self.devices
+        )
+
+    def survey(self, request: SurveyRequest, folder: Path, patience: float, cancelled: threading.Event) -> SurveyReply:
+        """Runs a survey. No op is built first, since it uses torch's Adam where it can. Logs go to `folder`."""
+        order = _Order(request, "The survey", RankFiles(folder), patience, cancelled)
+        attempt, end = self._run_with_retries(order)
+        return make_survey_reply(attempt.nodes, end)
 
     def build(self, op: str, cancelled: threading.Event) -> str | None:
-        """Why the op is not built, if it is not. Each is tried once."""
-        nodes = [] if op in self._ops else self.nodes
+        """Builds an op on every node, and says why it is not built if it is not. A failed build is not tried again."""
+        if op in self._build_problems:
+            return self._build_problems[op]
+        building = self.nodes
         try:
-            while nodes and not cancelled.is_set():
-                built = ray.get([node.build_op.remote(op, _WATCH_SECONDS) for node in nodes])
-                nodes = [node for node, is_built in zip(nodes, built, strict=True) if not is_built]
+            while building and not cancelled.is_set():
+                built = ray.get([node.build_op.remote(op, _WATCH_SECONDS) for node in building])
+                building = [node for node, is_built in zip(building, built, strict=True) if not is_built]
         except ray.exceptions.RayTaskError as error:
             if is_full_disk(error.cause):
                 raise
-            if "was killed by SIGKILL" in str(error.cause):
+            if isinstance(error.cause, WorkerKilled):
                 raise MachineLost(f"The build of {op} was killed.") from None
             print(error, flush=True)
-            cause = str(error.cause).strip().splitlines()[0][:300]
-            self._ops[op] = f"DeepSpeed's {op} failed (see logs/ray.log): {cause}"
-        ray.get([node.abandon_build.remote() for node in nodes])
-        return self._ops.get(op, _STOPPED) if nodes else self._ops.setdefault(op, None)
+            cause = _first_line(error.cause)[:_MAX_CAUSE_CHARACTERS]
+            self._build_problems[op] = f"DeepSpeed's {op} failed (see logs/ray.log): {cause}"
+        if not building:
+            self._build_problems[op] = None
+            return None
+        ray.get([node.abandon_build.remote() for node in building])
+        return self._build_problems.get(op, _STOPPED)
 
-    def _supervise(
-        self, trial: Trial, folder: Path, patience: float, cancelled: threading.Event
-    ) -> tuple[Ending | None, list[NodeState]]:
-        """Why we stopped the ranks, if they did not end by themselves, and their last state."""
-        stopped = None
+    def _run_with_retries(self, order: _Order) -> tuple[_Attempt, TrialEnd]:
+        """Launches the ranks until they end for a reason that is not the machine's, and gives that last attempt."""
+        attempts = 0
+        while True:
+            attempt = self._attempt(order)
+            attempts += 1
+            try:
+                failure = failures.find_failure(attempt.nodes, host_limit_of(order.task))
+                return attempt, failure or attempt.stopped or TrialEnd("ok")
+            except MachineError as raised:
+                error = raised
+
+            cause = _first_line(error)
+            with order.logs.log(0).open("a") as log:
+                print(f"autotune: attempt {attempts} ended through a fault of the machine: {cause}", file=log)
+            if attempts >= error.max_attempts:
+                if isinstance(error, SuspectedMachineError):
+                    return attempt, error.end
+                raise RunFailed(f"{order.name} could not run in {attempts} attempts: {cause}.")
+            if order.cancelled.wait(error.pause_seconds * (attempts - 1)):
+                return attempt, TrialEnd("interrupted", _STOPPED)
+
+    def _attempt(self, order: _Order) -> _Attempt:
+        started_at = time.time()
         try:
-            self._start(trial)
-            while not stopped:
-                states = self._collect("watch", folder, _WATCH_SECONDS)
-                ranks = [rank for state in states for rank in state.ranks]
-                if failures.is_only_an_echo(states):
-                    time.sleep(_ECHO_SECONDS)  # the rank that died first may still be on its way out
-                if any(rank.has_failed for rank in ranks) or any(state.host_ran_out for state in states):
-                    break
-                if all(rank.report for rank in ranks):
-                    break
-                if cancelled.is_set():
-                    stopped = Ending("interrupted", _STOPPED)
-                elif min(state.quiet_seconds for state in states) > patience:
-                    stuck = next(rank for rank in ranks if not rank.report)
-                    reason = f"no progress for {format_duration(patience)} in {stuck.phase or 'start_up'}"
-                    stopped = Ending("timeout", reason, stuck.rank, stuck.phase)
+            self._start(order.task)
+            stopped = self._watch(order)
         finally:
-            states = self._collect("stop", folder)
-        # Ranks that we stop one after another see each other go.
-        return stopped, [] if stopped and failures.is_only_an_echo(states) else states
+            nodes = self._collect([node.stop.remote() for node in self.nodes], order.logs)
+        if stopped and failures.is_only_an_echo(nodes):  # ranks that we stop one after another see each other go
+            nodes = []
+        return _Attempt(started_at, nodes, stopped)
 
-    def _start(self, trial: Trial) -> None:
-        rendezvous = None
-        if len(self.nodes) > 1:
-            address = self._addresses[0]
-            port = ray.get(self.nodes[0].free_port.remote(address), timeout=_ANSWER_SECONDS)
-            rendezvous = f"tcp://{f'[{address}]' if ':' in address else address}:{port}"
-        each = trial.gpus // len(self.nodes)
-        starts = [
-            node.start.remote(trial, range(i * each, (i + 1) * each), rendezvous) for i, node in enumerate(self.nodes)
-        ]
+    def _start(self, task: Task) -> None:
+        rendezvous = self._rendezvous()
+        ranks_per_node = task.gpus // len(self.nodes)
+        starts = []
+        for position, node in enumerate(self.nodes):
+            first_rank = position * ranks_per_node
+            starts.append(node.start.remote(task, range(first_rank, first_rank + ranks_per_node), rendezvous))
         ray.get(starts, timeout=_ANSWER_SECONDS)
 
-    def _collect(self, method: str, folder: Path, *arguments: object) -> list[NodeState]:
-        """Calls every node, and brings the logs home: the nodes need not share a file system with us."""
-        states: list[NodeState] = ray.get(
-            [getattr(node, method).remote(*arguments) for node in self.nodes], timeout=_ANSWER_SECONDS
-        )
-        for rank in (rank for state in states for rank in state.ranks):
-            with (folder / f"rank{rank.rank}.log").open("ab") as log:
+    def _rendezvous(self) -> str | None:
+        """Gives the address at which the ranks of several nodes meet. Those of one node need none."""
+        if len(self.nodes) == 1:
+            return None
+        address = self._addresses[0]
+        port = ray.get(self.nodes[0].free_port.remote(address), timeout=_ANSWER_SECONDS)
+        host = f"[{address}]" if ":" in address else address
+        return f"tcp://{host}:{port}"
+
+    def _watch(self, order: _Order) -> TrialEnd | None:
+        """Waits until the ranks have ended or one has failed, or else says why they must be stopped."""
+        while True:
+            nodes = self._collect([node.watch.remote(_WATCH_SECONDS) for node in self.nodes], order.logs)
+            if failures.is_only_an_echo(nodes):
+                time.sleep(_ECHO_SECONDS)
+            ranks = ranks_of(nodes)
+            unfinished = [rank for rank in ranks if not rank.report]
+            has_failed = any(rank.has_failed for rank in ranks) or any(node.host_ran_out for node in nodes)
+            if has_failed or not unfinished:
+                return None
+            if order.cancelled.is_set():
+                return TrialEnd("interrupted", _STOPPED)
+            if min(node.quiet_seconds for node in nodes) > order.patience:
+                stuck = unfinished[0]
+                reason = f"no progress for {format_duration(order.patience)} in {stuck.phase or 'start_up'}"
+                return TrialEnd("timeout", reason, stuck.rank, stuck.phase)
+
+    def _collect(self, answers: list[Any], logs: RankFiles) -> list[NodeState]:
+        """Waits for the nodes' states, and brings the logs home: the nodes need not share a file system with us."""
+        nodes: list[NodeState] = ray.get(answers, timeout=_ANSWER_SECONDS)
+        for rank in ranks_of(nodes):
+            with logs.log(rank.rank).open("ab") as log:
                 log.write(rank.new_log)
-        return states
+        return nodes
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().splitlines()[0]

@@ -1,31 +1,58 @@
 """The answer in words, for the terminal and the page alike."""
 
+import enum
 from collections import Counter
 from dataclasses import dataclass
 
+from autotune.knobs.families.optimizer import OPTIMIZER
+from autotune.knobs.families.zero import ZERO_STAGE
+from autotune.knobs.registry import KNOBS, describe, show_value
 from autotune.spec.data import Candidate, Value
-from autotune.spec.knobs import describe, show_value
-from autotune.spec.optimizer_block import optimizer_of
-from autotune.spec.optimizers import OTHER_ALGORITHM, change_of_algorithm
+from autotune.spec.deepspeed_keys import ZERO
+from autotune.spec.notes import HasNotes, Note, NoteKind, notes_of
+from autotune.spec.optimizer_config import optimizer_of
+from autotune.spec.optimizers import change_of_algorithm
 from autotune.spec.outcome import Best, Closest, Effect, Outcome
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
+from autotune.spec.stop import TOLD_IN_SENTENCES
 from autotune.spec.units import format_size
 
 CPU_WARNING = "Measured on CPU ranks. A CPU result does not carry over to a GPU: tune again on the GPUs you train on."
-_LEAST_MEMORY_EFFECT = 0.01  # of the winner's peak
+_MIN_MEMORY_EFFECT = 0.01  # a share of the winner's peak; a smaller difference is not worth a reader's attention
+
+
+class Place(enum.Enum):
+    """A place says where a page puts a section. The terminal prints them all, in their order."""
+
+    TOP = enum.auto()  # it is part of the answer
+    BELOW = enum.auto()  # under the charts and the table
+    TERMINAL_ONLY = enum.auto()  # the page shows the same in its heading, a chart or the table
 
 
 @dataclass(frozen=True)
 class Section:
+    """A section is a few lines of an answer under a title."""
+
     title: str
     lines: list[str]
+    place: Place = Place.BELOW
+
+
+def without_empty(sections: list[Section]) -> list[Section]:
+    """Leaves out the sections that have nothing to say."""
+    return [section for section in sections if section.lines]
 
 
 def describe_setup(setup: Setup) -> str:
-    devices = (
-        f"{setup.gpus} CPU rank{'s' * (setup.gpus > 1)}" if setup.on_cpu else f"{setup.gpus} x {setup.hardware.name}"
-    )
+    """Says in one line what is trained, and on what."""
+    ranks = setup.dims.ranks
+    if not setup.on_cpu:
+        devices = f"{ranks} x {setup.hardware.name}"
+    elif ranks > 1:
+        devices = f"{ranks} CPU ranks"
+    else:
+        devices = f"{ranks} CPU rank"
     return (
         f"{setup.model_name} ({setup.facts.parameters:,} parameters) on {devices}, {setup.precision}, "
         f"sequence length {setup.seq_len}, global batch {setup.global_batch}"
@@ -33,88 +60,122 @@ def describe_setup(setup: Setup) -> str:
 
 
 def describe_record(record: Record) -> str:
+    """Says in one line what a trial measured, or why it did not train."""
     if not record.trained:
         phase = f"in {phase_name(record.peak_phase)}: " if record.out_of_memory and record.peak_phase else ""
         return f"{phase}{record.reason}"
     if record.purpose == "check":
         return f"loss from {record.losses[0]:.3f} to {record.losses[-1]:.3f}"
-    speed = f"{record.tokens_per_s:,.0f} tokens/s{' (extrapolated)' * record.extrapolated}"
-    return f"{speed}, peak {format_size(record.peak_bytes or 0)}"
+    return f"{_speed(record)}, peak {format_size(record.peak_bytes or 0)}"
 
 
-def other_notes(notes: list[str]) -> list[str]:
-    """Than the one that a headline begins with."""
-    return [note for note in notes if not note.startswith(OTHER_ALGORITHM)]
+def _speed(record: Record) -> str:
+    text = f"{record.speed:,.0f} tokens/s"
+    if record.extrapolated:
+        text += " (extrapolated)"
+    return text
+
+
+def other_notes(answer: HasNotes) -> list[str]:
+    """Gives an answer's notes, without the one that its headline begins with."""
+    return [note.text for note in notes_of(answer) if note.kind is not NoteKind.OTHER_ALGORITHM]
 
 
 def phase_name(phase: str | None) -> str:
+    """Writes a phase of training as a word."""
     return str(phase).replace("_", "-")
 
 
 def headline(outcome: Outcome) -> str:
-    if outcome.best:
-        so_far = "" if outcome.status == "ok" else " so far"
-        speed = f"{outcome.best.tokens_per_s:,.0f} tokens/s{' (extrapolated)' * outcome.best.extrapolated}"
-        best = f"Best config{so_far}: {speed}, {_against_baseline(outcome, outcome.best)}"
-        return f"{change} {best}" if (change := _change_of_algorithm(outcome, outcome.best)) else best
-    return {"nothing_fits": "Nothing fits", "failed": "No answer"}.get(outcome.status, "No answer yet")
+    """Gives a run's answer in one line. A change of the optimizer's algorithm comes before all else."""
+    best = outcome.best
+    if not best:
+        return {"nothing_fits": "Nothing fits", "failed": "No answer"}.get(outcome.status, "No answer yet")
+    title = "Best config" if outcome.status == "ok" else "Best config so far"
+    answer = f"{title}: {_speed(best)}, {_against_baseline(outcome, best)}"
+    change = _change_of_algorithm(outcome, best)
+    return f"{change.text} {answer}" if change else answer
 
 
 def sections(outcome: Outcome) -> list[Section]:
-    best, setup = outcome.best, outcome.setup
-    found = [Section("Job", [describe_setup(setup)] if setup else [])]
-    if best and setup:
-        found += [
-            Section("Memory", _memory(best, setup)),
-            Section("Changed", describe_changes(best.knobs, outcome.baseline.knobs if outcome.baseline else {})),
-            Section("Set outside the config", best.outside_config),
-            Section(
-                "Which knob matters", [describe_effect(effect, best.peak_bytes or 0) for effect in outcome.effects]
-            ),
-            Section("Speed against memory", _front(outcome)),
-            Section("Checks", _checks(outcome, best)),
-        ]
+    """Gives what stands under a run's headline."""
+    setup = outcome.setup
+    found = []
+    if setup:
+        found.append(Section("Job", [describe_setup(setup)], Place.TERMINAL_ONLY))
+    if outcome.best and setup:
+        found += _about_the_winner(outcome, outcome.best, setup)
     elif outcome.closest:
-        found += [
-            Section("The closest", _closest(outcome.closest)),
-            Section("What would fit (predicted)", outcome.advice),
-        ]
-    elif failed := [
-        record for record in outcome.trials if record.finished and (record.launched or record.status == "invalid")
-    ]:
-        last = ([record for record in failed if not record.out_of_memory] or failed)[-1]
-        log = [f"log: {last.log}"] if last.log else []
-        found.append(Section("Last trial", [describe(last.knobs), f"{last.status}: {describe_record(last)}", *log]))
-    found += [
-        Section("Search", [_search(outcome)]),
-        Section("Notes", [CPU_WARNING] * bool(setup and setup.on_cpu) + other_notes(outcome.notes)),
-    ]
-    return [section for section in found if section.lines]
-
-
-def _change_of_algorithm(outcome: Outcome, best: Best) -> str | None:
-    if outcome.baseline:
-        today = outcome.baseline.knobs.get("optimizer")
+        found.append(Section("The closest", _closest(outcome.closest), Place.TOP))
+        found.append(Section("What would fit (predicted)", outcome.advice, Place.TOP))
     else:
-        today = optimizer_of(outcome.setup.base) if outcome.setup else None
-    return change_of_algorithm(best.knobs.get("optimizer", today), today)
+        found.append(Section("Last trial", _last_trial(outcome.trials), Place.TOP))
+    found.append(Section("Search", [_search(outcome)]))
+    notes = other_notes(outcome)
+    if setup and setup.on_cpu:
+        notes.insert(0, CPU_WARNING)
+    found.append(Section("Notes", notes))
+    return without_empty(found)
+
+
+def _about_the_winner(outcome: Outcome, best: Best, setup: Setup) -> list[Section]:
+    baseline_knobs = outcome.baseline.knobs if outcome.baseline else {}
+    effects = [describe_effect(effect, best.peak_bytes or 0) for effect in outcome.effects]
+    return [
+        Section("Memory", _memory(best, setup)),
+        Section("Changed", describe_changes(best.knobs, baseline_knobs), Place.TOP),
+        Section("Set outside the config", best.outside_config, Place.TOP),
+        Section("Which knob matters", effects),
+        Section("Speed against memory", _front(outcome), Place.TERMINAL_ONLY),
+        Section("Checks", _checks(outcome, best)),
+    ]
+
+
+def _last_trial(trials: list[Record]) -> list[str]:
+    """Describes the last trial that failed for another cause than memory, or else the last of all."""
+    tried = [record for record in trials if record.finished and (record.launched or record.status == "invalid")]
+    if not tried:
+        return []
+    not_oom = [record for record in tried if not record.out_of_memory]
+    last = not_oom[-1] if not_oom else tried[-1]
+    lines = [describe(last.knobs), f"{last.status}: {describe_record(last)}"]
+    if last.log:
+        lines.append(f"log: {last.log}")
+    return lines
+
+
+def _change_of_algorithm(outcome: Outcome, best: Best) -> Note | None:
+    baseline_optimizer = None
+    if outcome.baseline:
+        baseline_optimizer = outcome.baseline.knobs.get(OPTIMIZER.name)
+    elif outcome.setup:
+        baseline_optimizer = optimizer_of(outcome.setup.base)
+    return change_of_algorithm(best.knobs.get(OPTIMIZER.name, baseline_optimizer), baseline_optimizer)
+
+
+def _baseline_name(outcome: Outcome) -> str:
+    has_stock_base = outcome.setup and outcome.setup.base_is_stock
+    has_other_stage = outcome.baseline and ZERO_STAGE.of(outcome.baseline.knobs) != 3
+    return "the stock ZeRO-3 config" if has_stock_base and not has_other_stage else "your config"
 
 
 def _against_baseline(outcome: Outcome, best: Best) -> str:
     baseline = outcome.baseline
-    is_stock = outcome.setup and outcome.setup.base_is_stock and (not baseline or baseline.knobs["zero_stage"] == 3)
-    name = "the stock ZeRO-3 config" if is_stock else "your config"
+    name = _baseline_name(outcome)
+    gain = outcome.speed_up
     if baseline and baseline.knobs == best.knobs:
         return f"which is {name}: nothing clearly beat it"
-    if gain := outcome.speed_up:
+    if gain:
         return f"{gain.ratio:.2f}x the speed of {name} (95% interval {gain.low:.2f} to {gain.high:.2f})"
-    if baseline and baseline.status == "ok" and baseline.tokens_per_s and best.tokens_per_s:
-        return f"about {best.tokens_per_s / baseline.tokens_per_s:.2f}x the speed of {name} (not confirmed)"
-    if baseline and baseline.out_of_memory:
+    if not baseline:
+        return f"where {name} did not train properly (not run)"
+    if baseline.status == "ok" and baseline.speed and best.speed:
+        return f"about {best.speed / baseline.speed:.2f}x the speed of {name} (not confirmed)"
+    if baseline.out_of_memory:
         return f"where {name} runs out of memory"
-    if baseline and baseline.status == "invalid":
+    if baseline.status == "invalid":
         return f"where {name} cannot run"
-    return f"where {name} did not train properly ({baseline.status if baseline else 'not run'})"
+    return f"where {name} did not train properly ({baseline.status})"
 
 
 def _memory(best: Best, setup: Setup) -> list[str]:
@@ -129,28 +190,44 @@ def _memory(best: Best, setup: Setup) -> list[str]:
 
 
 def describe_changes(knobs: Candidate, before: Candidate) -> list[str]:
-    return [
-        f"{name}: {show_value(before[name]) + ' -> ' if name in before else ''}{show_value(value)}"
-        for name, value in knobs.items()
-        if before.get(name) != value and (name in before or not _is_off(value))
-    ] or ["nothing"]
+    """Gives a line for each knob that differs. One that newly applies, and is off, is no change."""
+    lines = []
+    for name, value in knobs.items():
+        if name not in before:
+            if not _is_off(name, value):
+                lines.append(f"{name}: {show_value(value)}")
+        elif value != before[name]:
+            lines.append(f"{name}: {show_value(before[name])} -> {show_value(value)}")
+    return lines or ["nothing"]
 
 
-def _is_off(value: Value) -> bool:
-    return value is False or value == "none"
+def _is_off(name: str, value: Value) -> bool:
+    if value is False:
+        return True
+    return name in KNOBS and value == KNOBS[name].off_value
 
 
 def describe_effect(effect: Effect, peak_bytes: int) -> str:
-    speed = f"{effect.speed_ratio:.2f}x the speed" if effect.is_clear else "no clear effect on speed"
+    """Says in one line what a knob's value gains and costs against another."""
+    against = show_value(effect.against)
+    if not effect.other_fits:
+        against += ", which does not fit"
+    speed = describe_speed_ratio(effect)
     memory = describe_extra_memory(effect, peak_bytes)
-    against = show_value(effect.against) + ", which does not fit" * (not effect.other_fits)
     return f"{effect.knob}={show_value(effect.value)} against {against}: {speed}, {memory} ({effect.basis})"
 
 
+def describe_speed_ratio(effect: Effect) -> str:
+    """Says what a knob's value does to the speed."""
+    return f"{effect.speed_ratio:.2f}x the speed" if effect.is_clear else "no clear effect on speed"
+
+
 def describe_extra_memory(effect: Effect, peak_bytes: int) -> str:
-    if abs(effect.extra_bytes) < _LEAST_MEMORY_EFFECT * peak_bytes:
+    """Says what a knob's value does to the peak."""
+    if abs(effect.extra_bytes) < _MIN_MEMORY_EFFECT * peak_bytes:
         return "the same memory"
-    return f"{format_size(abs(effect.extra_bytes))} {'more' if effect.extra_bytes > 0 else 'less'} memory"
+    direction = "more" if effect.extra_bytes > 0 else "less"
+    return f"{format_size(abs(effect.extra_bytes))} {direction} memory"
 
 
 def _front(outcome: Outcome) -> list[str]:
@@ -159,25 +236,27 @@ def _front(outcome: Outcome) -> list[str]:
 
 
 def _checks(outcome: Outcome, best: Best) -> list[str]:
-    runs = [
-        run
-        for run in outcome.confirmation
-        if run.purpose == "confirm" and run.status == "ok" and run.knobs == best.knobs
-    ]
-    saved = ", and gathered its weights for saving" * any(
-        "save" in run.phase_peak_bytes
-        and best.ds_config["zero_optimization"].get("stage3_gather_16bit_weights_on_model_save")
-        for run in runs
-        if run.knobs["zero_stage"] == 3
-    )
-    confirmed = f"confirmed: it ran again at the real accumulation count{saved}" if best.confirmed else "not confirmed"
-    wrong = [
-        f"trial {record.number} cannot win: {record.reason}" for record in outcome.trials if record.status == "wrong"
-    ]
-    kernel = (
-        [f"attention kernel that ran: {best.live['attention_kernel']}"] if best.live.get("attention_kernel") else []
-    )
-    return [confirmed, f"same model: {best.same_model}", *kernel, *wrong]
+    if best.confirmed:
+        confirmed = "confirmed: it ran again at the real accumulation count"
+        if _gathered_its_weights(outcome, best):
+            confirmed += ", and gathered its weights for saving"
+    else:
+        confirmed = "not confirmed"
+    lines = [confirmed, f"same model: {best.same_model}"]
+    if best.live.get("attention_kernel"):
+        lines.append(f"attention kernel that ran: {best.live['attention_kernel']}")
+    for record in outcome.trials:
+        if record.status == "wrong":
+            lines.append(f"trial {record.number} cannot win: {record.reason}")
+    return lines
+
+
+def _gathered_its_weights(outcome: Outcome, best: Best) -> bool:
+    """Tells whether a confirming run of the winner gathered stage 3's shards, as saving does."""
+    if ZERO_STAGE.of(best.knobs) != 3 or not best.ds_config[ZERO].get("stage3_gather_16bit_weights_on_model_save"):
+        return False
+    runs = [run for run in outcome.confirmation if run.purpose == "confirm" and run.knobs == best.knobs]
+    return any(run.status == "ok" and "save" in run.phase_peak_bytes for run in runs)
 
 
 def _closest(closest: Closest) -> list[str]:
@@ -188,9 +267,16 @@ def _closest(closest: Closest) -> list[str]:
 
 
 def _search(outcome: Outcome) -> str:
+    if TOLD_IN_SENTENCES.intersection(outcome.stop_causes):
+        ending = outcome.reason
+    else:
+        ending = f"It ended because {outcome.reason}."
     launched = Counter(record.status for record in outcome.trials if record.launched)
-    counts = f"{launched.total()} trials ({', '.join(f'{count} {status}' for status, count in launched.items())})"
-    if ruled_out := len(outcome.trials) - launched.total():
+    if not launched:
+        return ending
+    by_status = ", ".join(f"{count} {status}" for status, count in launched.items())
+    counts = f"{launched.total()} trials ({by_status})"
+    ruled_out = len(outcome.trials) - launched.total()
+    if ruled_out:
         counts += f", and {ruled_out} candidates ruled out without one"
-    ending = outcome.reason if outcome.reason[:1].isupper() else f"It ended because {outcome.reason}."
-    return f"{counts}. {ending}" if launched else ending
+    return f"{counts}. {ending}"

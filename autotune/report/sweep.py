@@ -1,66 +1,92 @@
 """A sweep's summary in words, and as a table."""
 
+from collections.abc import Mapping
+
+from autotune.knobs.registry import describe, show_value
 from autotune.report.summary import Section
-from autotune.spec.knobs import describe, show_value
 from autotune.spec.sweep_summary import Change, JobSummary, SweepSummary
 from autotune.spec.units import format_duration, format_size
 
+_CSV_FIELDS = {"name", "status", "tokens_per_s", "peak_bytes", "confirmed", "trials", "seconds"}
+
 
 def sweep_headline(summary: SweepSummary) -> str:
-    answered = sum(job.has_answer for job in summary.jobs)
-    ending = ", so far" if not summary.is_finished else ""
-    return f"Sweep {summary.name}: {answered} of {len(summary.jobs)} jobs have an answer{ending}"
+    """Says how many of a sweep's jobs have an answer."""
+    answered = [job for job in summary.jobs if job.has_answer]
+    ending = "" if summary.is_finished else ", so far"
+    return f"Sweep {summary.name}: {len(answered)} of {len(summary.jobs)} jobs have an answer{ending}"
 
 
 def sweep_sections(summary: SweepSummary) -> list[Section]:
-    sections = [Section(f"{job.name}: {job.status}", [*_result(job), *changes(job.change)]) for job in summary.jobs]
-    return sections + [Section("Notes", summary.notes)] * bool(summary.notes)
+    """Gives a section for each job, and one for the sweep's notes."""
+    sections = []
+    for job in summary.jobs:
+        lines = [_result(job)]
+        if job.tokens_per_s:
+            lines.append(describe(job.knobs))
+        if job.change:
+            lines += [_since_the_last_run(job.change), *differences(job.change)]
+        sections.append(Section(f"{job.name}: {job.status}", lines))
+    if summary.notes:
+        sections.append(Section("Notes", summary.notes))
+    return sections
 
 
 def sweep_text(summary: SweepSummary) -> str:
-    return "\n".join(
-        [sweep_headline(summary), *(f"{job.name}: {job.status}, {_result(job)[0]}" for job in summary.jobs)]
-    )
+    """Gives the headline and a line for each job, for a chat message."""
+    jobs = [f"{job.name}: {job.status}, {_result(job)}" for job in summary.jobs]
+    return "\n".join([sweep_headline(summary), *jobs])
 
 
-def changes(change: Change | None) -> list[str]:
-    if not change:
-        return []
-    speed = f"{change.speed_ratio:.2f}x the speed" if change.speed_ratio else f"it was {change.status_before}"
-    lines = [f"since the last run: {speed}"]
-    for title, differing in (("knobs", change.knobs), ("versions", change.versions)):
-        lines += [f"{title} that differ: {_pairs(differing)}"] * bool(differing)
-    return lines + [f"the job itself differs in: {', '.join(change.job_keys)}"] * bool(change.job_keys)
+def _since_the_last_run(change: Change) -> str:
+    if change.speed_ratio:
+        return f"since the last run: {change.speed_ratio:.2f}x the speed"
+    return f"since the last run: it was {change.status_before}"
 
 
-def _pairs(differing: dict[str, tuple[object, object]] | dict[str, tuple[str | None, str | None]]) -> str:
-    def shown(value: object) -> str:
-        return "none" if value is None else show_value(value) if isinstance(value, bool) else str(value)
+def differences(change: Change) -> list[str]:
+    """Says which knobs, versions and job keys are not as they were in the sweep's last run."""
+    lines = []
+    if change.knobs:
+        lines.append(f"knobs that differ: {_before_and_now(change.knobs)}")
+    if change.versions:
+        lines.append(f"versions that differ: {_before_and_now(change.versions)}")
+    if change.job_keys:
+        lines.append(f"the job itself differs in: {', '.join(change.job_keys)}")
+    return lines
 
-    return ", ".join(f"{name} {shown(before)} -> {shown(now)}" for name, (before, now) in differing.items())
+
+def _before_and_now(differing: Mapping[str, tuple[object, object]]) -> str:
+    return ", ".join(f"{name} {_show(before)} -> {_show(now)}" for name, (before, now) in differing.items())
 
 
-def _result(job: JobSummary) -> list[str]:
+def _show(value: object) -> str:
+    if value is None:
+        return "none"
+    return show_value(value) if isinstance(value, bool) else str(value)
+
+
+def _result(job: JobSummary) -> str:
     if not job.tokens_per_s:
-        return ["nothing fits: its report says what would" if job.has_answer else job.reason or "not started"]
+        if job.has_answer:
+            return "nothing fits: its report says what would"
+        return job.reason or "not started"
+    text = f"{job.tokens_per_s:,.0f} tokens/s"
+    if not job.confirmed:
+        text += " (not confirmed)"
     gain = job.speed_up
-    parts = [
-        f"{job.tokens_per_s:,.0f} tokens/s" + " (not confirmed)" * (not job.confirmed),
-        *([f"{gain.ratio:.2f}x its baseline ({gain.low:.2f} to {gain.high:.2f})"] if gain else []),
-        f"peak {format_size(job.peak_bytes or 0)}",
-        f"{job.trials} trials in {format_duration(job.seconds)}",
-    ]
-    return [", ".join(parts), describe(job.knobs)]
+    if gain:
+        text += f", {gain.ratio:.2f}x its baseline ({gain.low:.2f} to {gain.high:.2f})"
+    return f"{text}, peak {format_size(job.peak_bytes or 0)}, {job.trials} trials in {format_duration(job.seconds)}"
 
 
 def csv_row(job: JobSummary) -> dict[str, object]:
+    """Gives a job's row of summary.csv."""
     change = job.change
-    return job.model_dump(
-        include={"name", "status", "tokens_per_s", "peak_bytes", "confirmed", "trials", "seconds"}
-    ) | {
+    return job.model_dump(include=_CSV_FIELDS) | {
         "speed_up": job.speed_up.ratio if job.speed_up else None,
         "speed_against_last_run": change.speed_ratio if change else None,
-        "versions_that_differ": _pairs(change.versions) if change else None,
+        "versions_that_differ": _before_and_now(change.versions) if change else None,
         "knobs": describe(job.knobs),
         "reason": job.reason,
     }

@@ -1,106 +1,148 @@
 """From a run's records to its outcome."""
 
+from typing import Literal
+
+from autotune.knobs.build import build_config
+from autotune.knobs.space import Space
+from autotune.knobs.steps import factory_steps, outside_config, script_steps
+from autotune.predict import fit
 from autotune.search.advisor import Advisor
 from autotune.search.confirm import Confirmation, standing_confirmation
+from autotune.search.contender import Contender
 from autotune.search.effects import alternatives, front, knob_effects
-from autotune.spec import fit
 from autotune.spec.data import Config
-from autotune.spec.ds_config import build_config
-from autotune.spec.optimizers import change_of_algorithm
+from autotune.spec.notes import Note, NoteKind, note_fields, notes_of
+from autotune.spec.optimizers import change_of_algorithm, optimizer_in
 from autotune.spec.outcome import Best, Closest, Outcome, RunStatus
-from autotune.spec.outside_config import outside_config
 from autotune.spec.record import Record
-from autotune.spec.script_steps import script_steps
 from autotune.spec.setup import Setup
-from autotune.spec.space import Space
+from autotune.spec.stop import StopCause, StopReason
 
 
 def conclude(
-    advisor: Advisor, records: list[Record], reason: str, status: RunStatus | None, advice: list[str]
+    advisor: Advisor, records: list[Record], reason: StopReason, status: RunStatus | None, advice: list[str]
 ) -> Outcome:
-    """`status` is given where the way that the run ended decides it."""
-    space, confirmation = advisor.space, standing_confirmation(advisor.space, records)
-    amended = {entrant.found.number: entrant.out for entrant in Confirmation(space, records).entrants.values()}
-    searched = [amended.get(record.number) or record for record in records if record.purpose == "search"]
-    baselines = [record for record in searched if record.knobs == space.baseline]
-    baseline = max(baselines, key=lambda record: record.finished, default=None)
+    """Gives the run's answer. `status` is given where the way that the run ended decides it."""
+    space = advisor.space
+    confirmation = standing_confirmation(space, records)
+    searched = _search_records(space, records)
     outcome = Outcome(
         status=status or "failed",
-        reason=reason,
-        baseline=confirmation.baseline.summary() if confirmation.baseline else baseline,
+        baseline=confirmation.baseline.summary() if confirmation.baseline else _baseline_record(space, searched),
         trials=searched,
         confirmation=[record for record in records if record.purpose != "search"],
         front=front(searched),
         setup=space.setup,
-        notes=space.setup.notes + space.notes + _dry_run_notes(advisor),
+        **reason.fields(),
+        **note_fields(space.setup.assumptions + space.notes + _dry_run_notes(advisor)),
     )
-    if winner := confirmation.winner():
-        record = winner.summary()
-        config = build_config(space.setup, record.knobs)
-        best = Best(
-            **dict(record.model_copy(update={"status": "ok", "reason": None})),
-            ds_config=config,
-            outside_config=_outside_config(space.setup, record, config),
-            confirmed=bool(winner.runs),
-            same_model=confirmation.same_model(winner) or "not checked",
-        )
-        sound = [record for record in searched if record.status != "wrong"]
-        effects = knob_effects(advisor, winner.found, sound, confirmation.between_runs()[0])
-        changes: Config = {"best": best, "speed_up": confirmation.speed_up(winner), "effects": effects}
-        warning = change_of_algorithm(best.knobs.get("optimizer"), space.baseline.get("optimizer"))
-        unknown = alternatives(space, best.knobs, sound).keys() - {effect.knob for effect in effects}
-        lacking = unknown and f"No trial or dry run shows the effect of {', '.join(sorted(unknown))}."
-        changes["notes"] = [note for note in (warning, *outcome.notes, lacking) if note]
-        return outcome.model_copy(update=changes | {"status": status or "ok"})
-    return outcome.model_copy(update=_without_a_winner(space, outcome, status, advice))
+    winner = confirmation.winner()
+    if not winner:
+        return _without_a_winner(space, outcome, status, advice)
+    return _with_winner(advisor, confirmation, winner, outcome).model_copy(update={"status": status or "ok"})
 
 
-def _without_a_winner(space: Space, outcome: Outcome, status: RunStatus | None, advice: list[str]) -> Config:
-    """Fields of the outcome. That nothing fits is said only where memory was the trouble."""
+def _search_records(space: Space, records: list[Record]) -> list[Record]:
+    """Gives the search's records. One that a later trial put out says so."""
+    contenders = Confirmation(space, records).contenders.values()
+    amended = {contender.found.number: contender.out for contender in contenders if contender.out}
+    return [amended.get(record.number, record) for record in records if record.purpose == "search"]
+
+
+def _baseline_record(space: Space, searched: list[Record]) -> Record | None:
+    tries = [record for record in searched if space.is_baseline(record.knobs)]
+    return max(tries, key=lambda record: record.finished, default=None)
+
+
+def _with_winner(advisor: Advisor, confirmation: Confirmation, winner: Contender, outcome: Outcome) -> Outcome:
+    space, record = advisor.space, winner.summary()
+    config = build_config(space.setup, record.knobs)
+    best = Best(
+        **dict(record.model_copy(update={"status": "ok", "reason": None})),
+        ds_config=config,
+        outside_config=_steps_for_the_user(space.setup, record, config),
+        confirmed=bool(winner.runs),
+        same_model=confirmation.same_model(winner) or "not checked",
+    )
+    sound = [record for record in outcome.trials if record.status != "wrong"]
+    effects = knob_effects(advisor, winner.found, sound, confirmation.noise().deviation)
+
+    notes = notes_of(outcome)
+    change = change_of_algorithm(optimizer_in(best.knobs), optimizer_in(space.baseline))
+    if change:
+        notes.insert(0, change)
+    unknown = alternatives(space, best.knobs, sound).keys() - {effect.knob for effect in effects}
+    if unknown:
+        text = f"No trial or dry run shows the effect of {', '.join(sorted(unknown))}."
+        notes.append(Note(NoteKind.NO_EVIDENCE, text))
+    return outcome.model_copy(
+        update={"best": best, "speed_up": confirmation.speed_up(winner), "effects": effects, **note_fields(notes)}
+    )
+
+
+def _without_a_winner(space: Space, outcome: Outcome, status: RunStatus | None, advice: list[str]) -> Outcome:
+    """That nothing fits is said only where memory was the trouble."""
     tried = [record for record in outcome.trials if record.launched and space.obeys_pins(record.knobs)]
     wrong = next((record for record in tried if record.status == "wrong"), None)
     if wrong and not status:
-        return {"reason": f"Trial {wrong.number} fits, but does not train properly: {wrong.reason}"}
-    if closest := find_closest(space, outcome.trials):
-        doubtful = [record for record in tried if record.status in ("timeout", "failed")][:1]
-        notes = [f"Trial {r.number} may fit, but ended as {r.status}: {r.reason}" for r in doubtful]
-        found = {"closest": closest, "advice": advice, "notes": notes + outcome.notes}
-        return found | {"status": status or "nothing_fits"}
+        return _with_reason(outcome, f"Trial {wrong.number} fits, but does not train properly: {wrong.reason}")
+    closest = find_closest(space, outcome.trials)
+    if closest:
+        notes = notes_of(outcome)
+        unclear = next((record for record in tried if record.status in ("timeout", "failed")), None)
+        if unclear:
+            text = f"Trial {unclear.number} may fit, but ended as {unclear.status}: {unclear.reason}"
+            notes.insert(0, Note(NoteKind.NO_EVIDENCE, text))
+        return outcome.model_copy(
+            update={"status": status or "nothing_fits", "closest": closest, "advice": advice, **note_fields(notes)}
+        )
     if not status and not tried and any(record.trained for record in outcome.trials):
-        return {"reason": f"Only the baseline ran, and --set rules it out: {outcome.reason}. Give more trials or time."}
-    return {}
+        text = f"Only the baseline ran, and --set rules it out: {outcome.reason}. Give more trials or time."
+        return _with_reason(outcome, text, *outcome.stop_causes)
+    return outcome
 
 
-def _outside_config(setup: Setup, record: Record, config: Config) -> list[str]:
+def _with_reason(outcome: Outcome, text: str, *earlier_causes: StopCause) -> Outcome:
+    return outcome.model_copy(update=StopReason((*earlier_causes, StopCause.NO_WINNER), text).fields())
+
+
+def _steps_for_the_user(setup: Setup, record: Record, config: Config) -> list[str]:
     if setup.script and setup.script.survey:
         return script_steps(setup.script.survey, record.knobs, config, record.environment)
-    steps = outside_config(record.knobs, config, record.environment)
-    if setup.factory:  # its model is built whole, and checkpointed by `initialize`
-        kept = [step for step in steps if step.startswith(("optimizer", "environment"))]
-        return ["engine: result.initialize(model) sets checkpointing, attention, compile and the optimizer", *kept]
-    return steps
+    if setup.factory:
+        return factory_steps(record.knobs, config, record.environment)
+    return outside_config(record.knobs, config, record.environment)
 
 
 def find_closest(space: Space, records: list[Record]) -> Closest | None:
-    """Of the trials that ran out of memory, the one that missed by the least."""
-    setup, misses = space.setup, []
-    for record in records:
-        if record.launched and record.out_of_memory:
-            estimate = record.estimate
-            if record.status == "oom":
-                needed = max(record.peak_bytes or 0, estimate.peak_bytes if estimate else 0)
-                limit = record.cap_bytes or fit.room_for_tensors(setup) or 0
-            else:
-                needed = max(record.host_peak_bytes or 0, estimate.host_peak_bytes if estimate else 0)
-                limit = setup.host_memory_bytes or needed
-            where = "device" if record.status == "oom" else "host"
-            fields = {"number": record.number, "knobs": record.knobs, "where": where, "needed_bytes": needed}
-            misses.append(Closest.model_validate(fields | {"missed_by_bytes": max(0, needed - limit)}))
+    """Gives the trial that missed by the least, of those that ran out of memory."""
+    misses = [_miss(record, space.setup) for record in records if record.launched and record.out_of_memory]
     return min(misses, key=lambda miss: (not space.obeys_pins(miss.knobs), miss.missed_by_bytes), default=None)
 
 
-def _dry_run_notes(advisor: Advisor) -> list[str]:
-    reasons = [reason for _, reason in advisor.scout.failed.values()]
-    caveats = {estimate.caveat for estimate in advisor.scout.found.values() if estimate.caveat}
-    notes = [f"Some candidates could not be dry-run, so only trials judged them: {reason}" for reason in reasons[:1]]
-    return notes + [f"Only trials judged some candidates: {caveat.split(', so ')[0]}." for caveat in sorted(caveats)]
+def _miss(record: Record, setup: Setup) -> Closest:
+    """A trial shows only what was needed until it ran out, so its dry run may know of more."""
+    estimate = record.estimate
+    where: Literal["device", "host"]
+    if record.status == "oom":
+        where = "device"
+        needed = max(record.peak_bytes or 0, estimate.peak_bytes if estimate else 0)
+        limit = record.cap_bytes or fit.room_for_tensors(setup) or 0
+    else:
+        where = "host"
+        needed = max(record.host_peak_bytes or 0, estimate.host_peak_bytes if estimate else 0)
+        limit = setup.host_memory_bytes or needed
+    missed_by = max(0, needed - limit)
+    return Closest(
+        number=record.number, knobs=record.knobs, where=where, needed_bytes=needed, missed_by_bytes=missed_by
+    )
+
+
+def _dry_run_notes(advisor: Advisor) -> list[Note]:
+    texts = []
+    if advisor.explorer.failed:
+        _, reason = next(iter(advisor.explorer.failed.values()))
+        texts.append(f"Some candidates could not be dry-run, so only trials judged them: {reason}")
+    causes = {found.caveat_cause for found in advisor.explorer.found.values() if found.caveat_cause}
+    texts += [f"Only trials judged some candidates: {cause}." for cause in sorted(causes)]
+    return [Note(NoteKind.NO_EVIDENCE, text) for text in texts]

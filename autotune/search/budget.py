@@ -7,14 +7,23 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-_SECONDS_TO_WIND_UP = 3
+from autotune.spec.stop import TIME_UP, StopCause, StopReason
+
+_SECONDS_TO_WIND_UP = 3  # to stop the ranks and to write the answer
+_MAX_SHARE_TO_WIND_UP = 0.1  # of a very short deadline
 
 
 class Stopped(Exception):
     """The deadline has passed, or the run was interrupted."""
 
+    def __init__(self, reason: StopReason) -> None:
+        super().__init__(reason.text)
+        self.reason = reason
+
 
 class Budget:
+    """The trials and the time that a run may spend, and the signal that asked it to stop, if one has."""
+
     def __init__(self, trials: int | None, seconds: float | None, clock: Callable[[], float] = time.monotonic) -> None:
         self.trials = trials
         self.seconds = seconds
@@ -23,22 +32,29 @@ class Budget:
         self._started = clock()
 
     @property
+    def is_open_ended(self) -> bool:
+        """Whether the user set no limit, so that the search must decide itself when to stop."""
+        return not self.trials and not self.seconds
+
+    @property
     def elapsed(self) -> float:
+        """The seconds since the run began."""
         return self._clock() - self._started
 
     @property
     def seconds_left(self) -> float:
-        return (
-            math.inf
-            if self.seconds is None
-            else self.seconds - min(_SECONDS_TO_WIND_UP, self.seconds / 10) - self.elapsed
-        )
+        """The seconds in which work may still go on."""
+        if self.seconds is None:
+            return math.inf
+        winding_up = min(_SECONDS_TO_WIND_UP, _MAX_SHARE_TO_WIND_UP * self.seconds)
+        return self.seconds - winding_up - self.elapsed
 
     def check(self) -> None:
+        """Raises `Stopped` if the run must end now."""
         if self.signal:
-            raise Stopped(f"it was interrupted by {self.signal.name}")
+            raise Stopped(StopReason.of(StopCause.INTERRUPTED, f"it was interrupted by {self.signal.name}"))
         if self.seconds_left <= 0:
-            raise Stopped("the time was up")
+            raise Stopped(TIME_UP)
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:

@@ -5,251 +5,236 @@ Both the next step and the verdict follow from the records, so a confirmation re
 
 import math
 import statistics
-from dataclasses import dataclass, field
 
+from autotune.knobs.build import build_trial
+from autotune.knobs.space import Identity, Space
 from autotune.search import same_model
-from autotune.spec.data import Candidate, Config
-from autotune.spec.optimizers import algorithm_of
+from autotune.search.contender import Contender, Noise
+from autotune.search.same_model import Plainness
+from autotune.spec.data import Candidate
+from autotune.spec.optimizers import algorithm_in
 from autotune.spec.outcome import SpeedUp
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
-from autotune.spec.space import Identity, Space
 from autotune.spec.trial import Trial, TrialLength
 
-ROUNDS, MOST_ROUNDS = 3, 5
-_FINALISTS = 3
-_SECOND_WITHIN, _THIRD_WITHIN = 0.25, 0.05  # of the fastest
-_SPARE = 1.3  # for a further finalist, a reference, or rounds that take longer
-_WIDEST_TIE = 0.03
-_WORTH_MORE_ROUNDS = 1.03
-_CHECK = TrialLength(warm_up=1, least_timed=5, most_timed=5, most_accumulation=2)
-_CONFIRM = TrialLength(least_timed=2)
-_STUDENT_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18)  # by degrees of freedom
-
-
-@dataclass
-class Entrant:
-    """A candidate that trained in the search."""
-
-    found: Record
-    runs: list[Record] = field(default_factory=list)
-    check: Record | None = None
-    out: Record | None = None  # its search record, amended with what put it out
-
-    @property
-    def log_speeds(self) -> list[float]:
-        return [math.log(run.tokens_per_s or 1) for run in self.runs]
-
-    @property
-    def log_speed(self) -> float:
-        return statistics.fmean(self.log_speeds or [math.log(self.found.tokens_per_s or 1)])
-
-    @property
-    def update_rule(self) -> object:
-        return same_model.update_rule(self.found.knobs)
-
-    def summary(self) -> Record:
-        """The search record, or once confirmed the fullest of its runs with the mean speed of them all."""
-        if self.out or not self.runs:
-            return self.out or self.found
-        fullest = max(self.runs, key=lambda run: run.peak_bytes or 0)
-        changes = {
-            "number": self.found.number,
-            "estimate": self.found.estimate,
-            "tokens_per_s": math.exp(self.log_speed),
-        }
-        return fullest.model_copy(update=changes)
-
-    def put_out(self, by: Record, status: str, reason: str | None) -> None:
-        changes: Config = {"status": status, "reason": f"in trial {by.number}, {reason}", "log": by.log}
-        if by.out_of_memory:  # it needed at least this much
-            peaks = ("peak_bytes", "host_peak_bytes")
-            changes |= {name: max(getattr(by, name) or 0, getattr(self.found, name) or 0) for name in peaks}
-            changes["peak_phase"] = by.peak_phase
-        self.out = self.found.model_copy(update=changes)
+ROUNDS = 3  # with two, Student's factor makes the interval too wide to show most gains
+MAX_ROUNDS = 5
+_WORTH_MORE_ROUNDS = 1.03  # a smaller speed-up that is still in doubt does not repay two more rounds
+# How far behind the search's fastest trial each finalist may be. One trial can be that unlucky, but every finalist
+# costs a run in each round, so the third must be close.
+_FINALIST_MARGINS = (0.25, 0.25, 0.05)
+MAX_FINALISTS = len(_FINALIST_MARGINS)
+_WIDEST_TIE = 0.03  # in log speed: however noisy the machine, no more than this is given up for headroom
+_SPARE_TIME = 1.3  # for a further finalist, a reference, or rounds that take longer
+_CHECK = TrialLength(warm_up=1, least_timed=5, most_timed=5, most_accumulation=2)  # enough for the loss to fall
+_CONFIRM = TrialLength(least_timed=2)  # whole updates take long, and the rounds repeat them anyway
 
 
 class Confirmation:
+    """The state of a run's confirmation, as its records show it."""
+
     def __init__(self, space: Space, records: list[Record]) -> None:
-        self._space, self._precision = space, space.setup.precision
-        searched = [record for record in records if record.purpose == "search" and record.launched and record.finished]
-        self.entrants: dict[Identity, Entrant] = {
-            space.identity(record.knobs): Entrant(record)
-            for record in sorted(searched, key=lambda record: -(record.tokens_per_s or 0))
-            if record.tokens_per_s
+        self._space = space
+        trained = [record for record in records if record.purpose == "search" and record.finished and record.speed]
+        self.contenders: dict[Identity, Contender] = {
+            space.identity(record.knobs): Contender(record) for record in sorted(trained, key=lambda r: -r.speed)
         }
-        search_ended = max((entrant.found.number for entrant in self.entrants.values()), default=0)
+        search_ended = max((contender.found.number for contender in self.contenders.values()), default=0)
         for record in records:
             if record.purpose != "search" and record.finished:
-                self._enter(self.entrants[space.identity(record.knobs)], record, search_ended)
-        self.baseline = self.entrants.get(space.identity(space.baseline))
-        rules = {entrant.update_rule for entrant in self.entrants.values()}
+                self._enter(record, search_ended)
+        self.baseline = self.contenders.get(space.identity(space.baseline))
+        rules = {contender.update_rule for contender in self.contenders.values()}
         self._references = {rule: self._compare_losses(rule) for rule in rules}
         self.finalists = self._finalists()
-        is_running = self.baseline and not self.baseline.out
-        self._field = self.finalists + ([self.baseline] if self.baseline and is_running else [])
+        self._running = list(self.finalists)  # all that take part in the rounds
+        if self.baseline and not self.baseline.out:
+            self._running.append(self.baseline)
 
     def next_trial(self) -> Trial | None:
-        """The fit comes first, then the losses, then the interval, in case the time runs out."""
-        if not (field := self._field):
+        """Gives the next trial. The fit comes first, then the losses, then the interval, in case the time runs out."""
+        if not self._running:
             return None
-        due = min(field, key=lambda entrant: len(entrant.runs))
-        if due.runs and (unchecked := self._unchecked()):
+        rounds_done = min(len(contender.runs) for contender in self._running)
+        unchecked = self._unchecked() if rounds_done else None
+        if unchecked:
             return check_trial(self._space.setup, unchecked.found.knobs)
-        if len(due.runs) >= self._rounds_wanted():
+        if rounds_done >= self._rounds_wanted():
             return None
-        waiting = [entrant for entrant in field if len(entrant.runs) == len(due.runs)]
-        due = waiting[-(len(due.runs) % 2)]  # every other round runs backwards, so that a drift favours no one
-        length = _CONFIRM.model_copy(update={"gathers_weights": not due.runs})
-        return Trial.of(self._space.setup, due.found.knobs, length, purpose="confirm")
+        waiting = [contender for contender in self._running if len(contender.runs) == rounds_done]
+        # Every other round runs backwards, so that a drift in the machine's speed favours no one.
+        due = waiting[-1] if rounds_done % 2 else waiting[0]
+        length = _CONFIRM.model_copy(update={"gathers_weights": rounds_done == 0})
+        return build_trial(self._space.setup, due.found.knobs, length, purpose="confirm")
 
-    def winner(self) -> Entrant | None:
-        baseline = self.baseline if self.baseline in self._field else None
-        may_stay = baseline if baseline and self._space.obeys_pins(baseline.found.knobs) else None
-        # A confirmed fit is worth more than a faster trial.
-        contenders = [entrant for entrant in self.finalists if entrant.runs] or self.finalists
-        if may_stay:
-            contenders = [entrant for entrant in contenders if self._clearly_beats(entrant, may_stay)]
-        if not contenders:
-            return may_stay
-        fastest = max(contenders, key=lambda entrant: entrant.log_speed)
-        tie = min(_WIDEST_TIE, self._uncertainty(fastest, fastest) or 0)
-        tied = [entrant for entrant in contenders if entrant.log_speed >= fastest.log_speed - tie]
-        return min(tied, key=lambda entrant: (self._changes_algorithm(entrant), entrant.summary().peak_bytes or 0))
-
-    def speed_up(self, entrant: Entrant) -> SpeedUp | None:
+    def winner(self) -> Contender | None:
+        """Gives the fastest finalist. The user's own config stays unless it is clearly beaten."""
         baseline = self.baseline
-        if (
-            not baseline
-            or baseline.out
-            or baseline is entrant
-            or (width := self._uncertainty(entrant, baseline)) is None
-        ):
+        if baseline and (baseline.out or not self._space.obeys_pins(baseline.found.knobs)):
+            baseline = None
+        # A confirmed fit is worth more than a faster trial.
+        challengers = [finalist for finalist in self.finalists if finalist.runs] or self.finalists
+        if baseline:
+            challengers = [finalist for finalist in challengers if self._clearly_beats(finalist, baseline)]
+        if not challengers:
+            return baseline
+        fastest = max(challengers, key=lambda finalist: finalist.log_speed)
+        tie = min(_WIDEST_TIE, self.noise().half_interval(fastest, fastest) or 0)
+        tied = [finalist for finalist in challengers if finalist.log_speed >= fastest.log_speed - tie]
+        return min(tied, key=lambda finalist: (self._changes_algorithm(finalist), finalist.summary().peak_bytes or 0))
+
+    def speed_up(self, contender: Contender) -> SpeedUp | None:
+        """Gives the contender's speed-up over the baseline, once both have run often enough for an interval."""
+        baseline = self.baseline
+        if not baseline or baseline.out or baseline is contender:
             return None
-        gain, runs = entrant.log_speed - baseline.log_speed, min(len(entrant.runs), len(baseline.runs))
-        return SpeedUp(ratio=math.exp(gain), low=math.exp(gain - width), high=math.exp(gain + width), rounds=runs)
-
-    def same_model(self, entrant: Entrant) -> str | None:
-        """Why it is known to train the same model. None if that was not checked."""
-        reference = self._references[entrant.update_rule]
-        if not reference or not entrant.check or entrant.check.status != "ok":
+        width = self.noise().half_interval(contender, baseline)
+        if width is None:
             return None
-        peers = self._by_plainness(entrant.update_rule)
-        agreeing = [e for e in peers if e.check and e.check.status == "ok" and not e.out and e is not entrant]
-        other = reference if reference is not entrant else next(iter(agreeing), None)
-        return f"its loss falls as that of trial {other.found.number} does, from the same weights" if other else None
+        gain = contender.log_speed - baseline.log_speed
+        rounds = min(len(contender.runs), len(baseline.runs))
+        return SpeedUp(ratio=math.exp(gain), low=math.exp(gain - width), high=math.exp(gain + width), rounds=rounds)
 
-    def between_runs(self) -> tuple[float, int]:
-        """The deviation of a log speed from run to run, pooled over the field, and its degrees of freedom."""
-        repeated = [entrant.log_speeds for entrant in self._field if len(entrant.runs) > 1]
-        freedom = sum(len(speeds) - 1 for speeds in repeated)
-        squares = sum(statistics.variance(speeds) * (len(speeds) - 1) for speeds in repeated)
-        return math.sqrt(squares / max(1, freedom)), freedom
+    def same_model(self, contender: Contender) -> str | None:
+        """Says why the contender is known to train the same model, or gives None if that was not checked."""
+        witness = self._references[contender.update_rule]
+        if not witness or not _passed_check(contender):
+            return None
+        if witness is contender:
+            peers = self._by_plainness(contender.update_rule)
+            agreeing = [peer for peer in peers if _passed_check(peer) and not peer.out and peer is not contender]
+            if not agreeing:
+                return None
+            witness = agreeing[0]
+        return f"its loss falls as that of trial {witness.found.number} does, from the same weights"
 
-    def _enter(self, entrant: Entrant, record: Record, search_ended: int) -> None:
+    def noise(self) -> Noise:
+        """Gives the noise from run to run, pooled over the finalists and the baseline."""
+        return Noise.pooled(self._running)
+
+    def _enter(self, record: Record, search_ended: int) -> None:
+        contender = self.contenders[self._space.identity(record.knobs)]
         if record.purpose == "check":
-            entrant.check = record
+            contender.check = record
         if record.status == "wrong" or (record.purpose == "confirm" and record.status != "ok"):
-            entrant.put_out(record, record.status, record.reason)
+            contender.put_out(record, record.status, record.reason)
         elif record.purpose == "confirm" and record.number > search_ended:  # older ones ran beside other finalists
-            entrant.runs.append(record)
+            contender.runs.append(record)
 
-    def _changes_algorithm(self, entrant: Entrant) -> bool:
-        return algorithm_of(entrant.found.knobs.get("optimizer")) != algorithm_of(self._space.baseline.get("optimizer"))
+    def _changes_algorithm(self, contender: Contender) -> bool:
+        return algorithm_in(contender.found.knobs) != algorithm_in(self._space.baseline)
 
-    def _compare_losses(self, rule: object) -> Entrant | None:
-        checked = [(entrant, entrant.check) for entrant in self._by_plainness(rule) if entrant.check]
-        usable = [(entrant, check) for entrant, check in checked if same_model.can_be_reference(check, self._precision)]
+    def _compare_losses(self, rule: object) -> Contender | None:
+        """Puts out those whose loss disagrees with that of the plainest contender that learned. Gives that one."""
+        precision = self._space.setup.precision
+        checked = [(contender, contender.check) for contender in self._by_plainness(rule) if contender.check]
+        usable = [(contender, check) for contender, check in checked if same_model.can_be_reference(check, precision)]
         if not usable:
             return None
         reference, expected = usable[0]
         expected = expected.model_copy(update={"number": reference.found.number})
-        for entrant, check in checked:
-            if check.status == "ok" and (reason := same_model.disagreement(check, expected, self._precision)):
-                entrant.put_out(check, "wrong", reason)
+        for contender, check in checked:
+            reason = same_model.disagreement(check, expected, precision) if check.status == "ok" else None
+            if reason:
+                contender.put_out(check, "wrong", reason)
         return reference
 
-    def _by_plainness(self, rule: object) -> list[Entrant]:
-        peers = [entrant for entrant in self.entrants.values() if entrant.update_rule == rule]
-        return sorted(peers, key=lambda e: (same_model.plainness(e.found), e is not self.baseline))
+    def _by_plainness(self, rule: object) -> list[Contender]:
+        peers = [contender for contender in self.contenders.values() if contender.update_rule == rule]
+        return sorted(peers, key=lambda peer: (self._plainness(peer), peer is not self.baseline))
 
-    def _unchecked(self) -> Entrant | None:
+    def _plainness(self, contender: Contender) -> Plainness:
+        return same_model.plainness(contender.found.knobs, self._space.baseline)
+
+    def _unchecked(self) -> Contender | None:
         # A check of the baseline's rule says nothing about a finalist that has another.
-        rules = dict.fromkeys(entrant.update_rule for entrant in self.finalists or self._field)
-        return next(filter(None, map(self._unchecked_of, rules)), None)
+        for rule in dict.fromkeys(contender.update_rule for contender in self.finalists or self._running):
+            for contender in self._to_check(rule):
+                if not contender.check:
+                    return contender
+        return None
 
-    def _unchecked_of(self, rule: object) -> Entrant | None:
-        if len(plain := self._by_plainness(rule)) < 2 or not self._space.setup.can_check:
-            return None
-        wanted = [entrant for entrant in self._field if entrant.update_rule == rule]
-        if len(wanted) == 1 or same_model.plainness(plain[0].found) < min(
-            same_model.plainness(e.found) for e in wanted
-        ):
-            wanted.append(next(entrant for entrant in plain if entrant not in wanted))
-        return next((entrant for entrant in wanted if not entrant.check), None)
-
-    def _finalists(self) -> list[Entrant]:
-        standing = [e for e in self.entrants.values() if not e.out and self._space.obeys_pins(e.found.knobs)]
-        if not standing:
+    def _to_check(self, rule: object) -> list[Contender]:
+        """Gives those in the rounds that have this rule, and a reference for them if none of them will do as one."""
+        peers = self._by_plainness(rule)
+        if len(peers) < 2 or not self._space.setup.can_check:
             return []
-        top = standing[0].found.tokens_per_s or 0
-        others = [entrant for entrant in standing if entrant is not self.baseline][:_FINALISTS]
-        margins = (_SECOND_WITHIN, _SECOND_WITHIN, _THIRD_WITHIN)
+        wanted = [contender for contender in self._running if contender.update_rule == rule]
+        has_plainer_peer = self._plainness(peers[0]) < min(map(self._plainness, wanted))
+        if len(wanted) == 1 or has_plainer_peer:
+            wanted.append(next(peer for peer in peers if peer not in wanted))
+        return wanted
+
+    def _finalists(self) -> list[Contender]:
+        standing = [each for each in self.contenders.values() if not each.out]
+        eligible = [each for each in standing if self._space.obeys_pins(each.found.knobs)]
+        if not eligible:
+            return []
+        top_speed = eligible[0].found.speed
+        challengers = [each for each in eligible if each is not self.baseline]
         return [
-            e for e, margin in zip(others, margins, strict=False) if (e.found.tokens_per_s or 0) >= top * (1 - margin)
+            challenger
+            for challenger, margin in zip(challengers, _FINALIST_MARGINS, strict=False)
+            if challenger.found.speed >= top_speed * (1 - margin)
         ]
 
     def _rounds_wanted(self) -> int:
-        if len(self._field) == 1:
+        if len(self._running) == 1:  # there is nothing to compare, so only the fit is in question
             return 1
-        speed_ups = [speed_up for entrant in self.finalists if (speed_up := self.speed_up(entrant))]
+        speed_ups = filter(None, map(self.speed_up, self.finalists))
         best = max(speed_ups, key=lambda speed_up: speed_up.ratio, default=None)
-        return MOST_ROUNDS if best and best.low <= 1 and best.ratio > _WORTH_MORE_ROUNDS else ROUNDS
+        is_in_doubt = best and best.low <= 1 and best.ratio > _WORTH_MORE_ROUNDS
+        return MAX_ROUNDS if is_in_doubt else ROUNDS
 
-    def _clearly_beats(self, entrant: Entrant, baseline: Entrant) -> bool:
-        if speed_up := self.speed_up(entrant):
+    def _clearly_beats(self, finalist: Contender, baseline: Contender) -> bool:
+        speed_up = self.speed_up(finalist)
+        if speed_up:
             return speed_up.low > 1
-        if entrant.runs and baseline.runs and entrant.log_speed <= baseline.log_speed:
+        if finalist.runs and baseline.runs and finalist.log_speed <= baseline.log_speed:
             return False
-        # Cut short before there was an interval: the spread within the search's trials must do.
-        ours, theirs = entrant.found, baseline.found
-        spread = math.hypot(ours.tokens_per_s_spread or 0, theirs.tokens_per_s_spread or 0)
-        return (ours.tokens_per_s or 0) - spread > (theirs.tokens_per_s or 0)
+        # It was cut short before there was an interval, so the spread within the search's trials must do.
+        spread = math.hypot(finalist.found.tokens_per_s_spread or 0, baseline.found.tokens_per_s_spread or 0)
+        return finalist.found.speed - spread > baseline.found.speed
 
-    def _uncertainty(self, one: Entrant, other: Entrant) -> float | None:
-        """Half the 95% interval of the difference in log speed."""
-        if min(len(one.runs), len(other.runs)) < 2:
-            return None
-        deviation, freedom = self.between_runs()
-        student = _STUDENT_95[min(freedom, len(_STUDENT_95)) - 1]
-        return student * deviation * math.sqrt(1 / len(one.runs) + 1 / len(other.runs))
+
+def _passed_check(contender: Contender) -> bool:
+    return contender.check is not None and contender.check.status == "ok"
 
 
 def standing_confirmation(space: Space, records: list[Record]) -> Confirmation:
-    """A search that goes on after its confirmation keeps that answer, until it has been confirmed as fully again."""
+    """Gives the confirmation that the answer rests on.
+
+    A search that goes on after its confirmation keeps that answer, until it has been confirmed as fully again.
+    """
     latest = Confirmation(space, records)
     if not latest.next_trial():
         return latest
-    search_ended = max(record.number for record in records if record.purpose == "search" and record.tokens_per_s)
-    ends = [record.number for record in records if record.purpose != "search" and record.number < search_ended]
-    if not ends:
+    search_ended = max(record.number for record in records if record.purpose == "search" and record.speed)
+    before = [record.number for record in records if record.purpose != "search" and record.number < search_ended]
+    if not before:
         return latest
-    earlier = standing_confirmation(space, [record for record in records if record.number <= max(ends)])
+    earlier = standing_confirmation(space, [record for record in records if record.number <= max(before)])
     winner = None if earlier.next_trial() else earlier.winner()
-    return earlier if winner and not latest.entrants[space.identity(winner.found.knobs)].out else latest
+    if winner and not latest.contenders[space.identity(winner.found.knobs)].out:
+        return earlier
+    return latest
 
 
 def check_trial(setup: Setup, knobs: Candidate) -> Trial:
-    """A few updates on one repeated batch. The fit is not in question here, so there is no limit."""
-    return Trial.of(setup, knobs, _CHECK, purpose="check").model_copy(update={"memory_bytes": None})
+    """Makes a trial of a few updates on one repeated batch. The fit is not in question here, so it has no limit."""
+    return build_trial(setup, knobs, _CHECK, purpose="check").model_copy(update={"memory_bytes": None})
 
 
 def seconds_to_confirm(space: Space, records: list[Record]) -> float:
-    """Roughly, if the search ended with these records."""
+    """Gives roughly how long the confirmation would take, if the search ended with these records."""
     confirmation = Confirmation(space, records)
     total = 0.0
-    for entrant in filter(None, (*confirmation.finalists, confirmation.baseline)):
-        found, update = entrant.found, statistics.median(entrant.found.update_seconds)
+    for contender in filter(None, (*confirmation.finalists, confirmation.baseline)):
+        found = contender.found
+        start_up = found.seconds - found.training_seconds
+        update = statistics.median(found.update_seconds)
         timed = max(_CONFIRM.least_timed * update, _CONFIRM.timed_seconds)
-        total += ROUNDS * (found.seconds - found.training_seconds + _CONFIRM.warm_up * update + timed) + found.seconds
-    return _SPARE * total
+        check = found.seconds  # which takes about as long as its search trial did
+        total += ROUNDS * (start_up + _CONFIRM.warm_up * update + timed) + check
+    return _SPARE_TIME * total

@@ -2,60 +2,81 @@
 
 import math
 
+from autotune.knobs.families.optimizer import OPTIMIZER
+from autotune.knobs.families.zero import ZERO_STAGE
+from autotune.knobs.registry import KNOBS
+from autotune.knobs.space import Identity, Space
 from autotune.search.advisor import Advisor
 from autotune.search.speed_model import SpeedModel
 from autotune.spec.data import Candidate, Value
-from autotune.spec.optimizers import algorithm_of
+from autotune.spec.optimizers import algorithm_in
 from autotune.spec.outcome import Effect
 from autotune.spec.record import Record
-from autotune.spec.space import Space
 
-LEAST_EFFECT = 0.02
+MIN_EFFECT = 0.02  # in log speed; no machine repeats a timing better than this
+_CLEAR_IN_DEVIATIONS = 2  # about 95%
 
 
 def alternatives(space: Space, winner: Candidate, records: list[Record]) -> dict[str, Candidate]:
-    """Per knob, the winner with another value: one that was measured, else the baseline's, else the next."""
-    measured = {space.identity(record.knobs) for record in records if record.tokens_per_s}
+    """Gives, for each knob that was searched, the winner with another value for it."""
+    measured = {space.identity(record.knobs) for record in records if record.speed}
     found = {}
-    for name, value in winner.items():
-        choices = space.choices(name, winner)
-        here = choices.index(value) if value in choices else 0
-        changed = [(i, _with(space, winner, name, other)) for i, other in enumerate(choices) if other != value]
-        others = [(i, knobs) for i, knobs in changed if knobs and space.identity(knobs) != space.identity(winner)]
-        if others:
-            ranks = [
-                (space.identity(knobs) not in measured, knobs[name] != space.baseline.get(name), abs(i - here))
-                for i, knobs in others
-            ]
-            found[name] = others[ranks.index(min(ranks))][1]
+    for name in winner:
+        alternative = _alternative(space, winner, name, measured)
+        if alternative:
+            found[name] = alternative
     return found
 
 
-def _with(space: Space, winner: Candidate, name: str, value: Value) -> Candidate | None:
-    """One knob changed, and what must follow it. The baseline can win from outside the space, and keeps its values."""
+def predictable_alternatives(space: Space, winner: Candidate, records: list[Record]) -> dict[str, Candidate]:
+    """Gives those of the `alternatives` whose effect a dry run can show."""
+    found = alternatives(space, winner, records)
+    return {name: knobs for name, knobs in found.items() if KNOBS[name].has_predicted_speed}
+
+
+def _alternative(space: Space, winner: Candidate, name: str, measured: set[Identity]) -> Candidate | None:
+    """Prefers a value that was measured, then the baseline's, and then the nearest."""
+    choices = space.choices(name, winner)
+    here = choices.index(winner[name]) if winner[name] in choices else 0
+    ranked = []
+    for position, value in enumerate(choices):
+        knobs = None if value == winner[name] else _changed(space, winner, name, value)
+        if knobs and space.identity(knobs) != space.identity(winner):
+            is_unmeasured = space.identity(knobs) not in measured
+            rank = (is_unmeasured, knobs[name] != space.baseline.get(name), abs(position - here))
+            ranked.append((rank, knobs))
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _changed(space: Space, winner: Candidate, name: str, value: Value) -> Candidate | None:
+    """Changes one knob, and what must follow it. A baseline that wins from outside the space keeps its other values."""
     near = space.nearest(winner | {name: value})
-    if name != "zero_stage" and near["zero_stage"] != winner["zero_stage"]:
-        return None
-    if name != "optimizer" and algorithm_of(near.get("optimizer")) != algorithm_of(winner.get("optimizer")):
-        return None  # the effect would be that of the algorithm too
-    following = ("optimizer", "offload_optimizer") if name in ("zero_stage", "offload_optimizer") else ()
-    return {key: near[key] if key in (name, *following) else winner.get(key, near[key]) for key in near}
+    if name != ZERO_STAGE.name and ZERO_STAGE.of(near) != ZERO_STAGE.of(winner):
+        return None  # the effect would be that of the stage too
+    if name != OPTIMIZER.name and algorithm_in(near) != algorithm_in(winner):
+        return None  # or that of the algorithm
+    may_change = (name, *KNOBS[name].followers)
+    return {key: near[key] if key in may_change else winner.get(key, near[key]) for key in near}
 
 
 def knob_effects(advisor: Advisor, winner: Record, records: list[Record], between_runs: float) -> list[Effect]:
-    """From the search's records, and whatever dry runs the advisor has made. The largest effect comes first."""
-    space, model = advisor.space, SpeedModel(records)
-    measured = {space.identity(record.knobs): record for record in records if record.tokens_per_s}
+    """Gives the effects by the search's records, and else by the advisor's dry runs. The largest comes first."""
+    space, model = advisor.space, SpeedModel(advisor.space, records)
+    measured = {space.identity(record.knobs): record for record in records if record.speed}
     effects = []
     for name, knobs in alternatives(space, winner.knobs, records).items():
-        trial, estimate = measured.get(space.identity(knobs)), advisor.scout.found.get(space.identity(knobs))
+        trial = measured.get(space.identity(knobs))
+        estimate = advisor.explorer.found.get(space.identity(knobs))
         if trial:
-            gain = math.log((winner.tokens_per_s or 1) / (trial.tokens_per_s or 1))
-            doubt = 2 * math.hypot(*(max(between_runs, model.noise_in(record)) for record in (winner, trial)))
+            gain = math.log(winner.speed / trial.speed)
+            noises = [max(between_runs, model.noise_in(record)) for record in (winner, trial)]
+            doubt = _CLEAR_IN_DEVIATIONS * math.hypot(*noises)
             extra_bytes = (winner.peak_bytes or 0) - (trial.peak_bytes or 0)
-        elif estimate and winner.estimate and name != "compile":
+            other_fits = not trial.out_of_memory
+        elif estimate and winner.estimate and KNOBS[name].has_predicted_speed:
             (gain,), (doubt,) = model.gains([winner.estimate], estimate)
             extra_bytes = winner.estimate.peak_bytes - estimate.peak_bytes
+            other_fits = advisor.gate.load(estimate) <= 1
         else:
             continue
         effects.append(
@@ -65,20 +86,20 @@ def knob_effects(advisor: Advisor, winner: Record, records: list[Record], betwee
                 against=knobs[name],
                 basis="measured" if trial else "predicted",
                 speed_ratio=math.exp(gain),
-                is_clear=abs(gain) > max(doubt, LEAST_EFFECT),
+                is_clear=abs(gain) > max(doubt, MIN_EFFECT),
                 extra_bytes=extra_bytes,
-                other_fits=not trial.out_of_memory if trial else bool(estimate and advisor.gate.load(estimate) <= 1),
+                other_fits=other_fits,
             )
         )
     return sorted(effects, key=lambda effect: (not effect.is_clear, -abs(math.log(effect.speed_ratio))))
 
 
 def front(records: list[Record]) -> list[int]:
-    """The trials that no other beats in both speed and memory, smallest first."""
+    """Gives the numbers of the trials that no other beats in both speed and memory, smallest first."""
     numbers, fastest = [], 0.0
     trained = [record for record in records if record.trained]
-    for record in sorted(trained, key=lambda record: (record.peak_bytes or 0, -(record.tokens_per_s or 0))):
-        if (record.tokens_per_s or 0) > fastest:
+    for record in sorted(trained, key=lambda record: (record.peak_bytes or 0, -record.speed)):
+        if record.speed > fastest:
             numbers.append(record.number)
-            fastest = record.tokens_per_s or 0
+            fastest = record.speed
     return numbers

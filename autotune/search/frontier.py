@@ -3,20 +3,25 @@
 import bisect
 from collections.abc import Callable
 
-from autotune.search.scout import Estimating, leanest
-from autotune.spec import fit
+from autotune.knobs.families.zero import ZERO_STAGE
+from autotune.knobs.space import Space
+from autotune.predict import fit
+from autotune.search.explorer import Estimating
+from autotune.search.starting_points import leanest
 from autotune.spec.errors import BadInput
-from autotune.spec.knobs import divisors
-from autotune.spec.space import Space
+from autotune.spec.estimate import Estimate
+from autotune.spec.units import divisors
 
-MOST_GPUS = 1024
+MAX_GPUS = 1024
 LONGEST_SEQUENCE = 1 << 20
+_SHORTEST_SEQUENCE = 16
+_STEPS_IN_A_DOUBLING = 8  # so the longest sequence is found to within an eighth
 
-
-Respace = Callable[..., Space]  # the job's space, with some of the job's keys changed
+Respace = Callable[..., Space]  # gives the job's space, with some of the job's keys changed
 
 
 def changed_space(respace: Respace, **changes: object) -> Space | None:
+    """Gives the space of the changed job, or None if that job cannot run."""
     try:
         return respace(**changes)
     except BadInput:  # such as a pinned micro batch that this many ranks cannot divide
@@ -24,30 +29,39 @@ def changed_space(respace: Respace, **changes: object) -> Space | None:
 
 
 def fits_with(respace: Respace, estimating: Estimating, **changes: object) -> bool:
-    if not (space := changed_space(respace, **changes)):
+    """Tells whether the leanest candidate of the changed job should fit."""
+    space = changed_space(respace, **changes)
+    if not space:
         return False
     # A higher stage does not always need less, so the two highest get a look.
-    for stage in space.values["zero_stage"][:-3:-1]:
+    for stage in reversed(space.values[ZERO_STAGE.name][-2:]):
         estimate = estimating(space.setup, leanest(space, int(stage)))
-        if not isinstance(estimate, str) and fit.share_of_limit(estimate, space.setup) <= 1:
+        if isinstance(estimate, Estimate) and fit.share_of_limit(estimate, space.setup) <= 1:
             return True
     return False
 
 
 def gpu_counts(respace: Respace, global_batch: int | None, per_node: int) -> list[int]:
-    """Those that the job can run on. Up to a node, any number that divides the batch. Beyond it, whole nodes."""
-    counts = divisors(global_batch) if global_batch else [1 << power for power in range(MOST_GPUS.bit_length())]
-    usual = [count for count in counts if count <= MOST_GPUS and (count <= per_node or count % per_node == 0)]
+    """Gives the counts that the job can run on: up to a node any that divides the batch, and beyond it whole nodes."""
+    powers_of_two = [2**power for power in range(MAX_GPUS.bit_length())]
+    counts = divisors(global_batch) if global_batch else powers_of_two
+    usual = [count for count in counts if count <= MAX_GPUS and (count <= per_node or count % per_node == 0)]
     return [count for count in usual if changed_space(respace, gpus=count)]
 
 
 def fewest_gpus(counts: list[int], fits: Callable[[int], bool]) -> int | None:
+    """Gives the first of the ascending `counts` that fits, by bisection."""
     first = bisect.bisect_left(counts, True, key=fits)
     return counts[first] if first < len(counts) else None
 
 
-def longest_sequence(most: int, fits: Callable[[int], bool]) -> int | None:
-    """To within an eighth: each doubling is tried in eight steps."""
-    lengths = sorted({most} | {n for p in range(1, 18) for step in range(8, 16) if (n := step << p) < most})
+def longest_sequence(max_length: int, fits: Callable[[int], bool]) -> int | None:
+    """Gives the longest round length up to `max_length` that fits, by bisection."""
+    lengths: list[int] = []
+    doubling = _SHORTEST_SEQUENCE
+    while doubling < min(max_length, 2 * LONGEST_SEQUENCE):
+        lengths += range(doubling, min(2 * doubling, max_length), doubling // _STEPS_IN_A_DOUBLING)
+        doubling *= 2
+    lengths.append(max_length)
     first_too_long = bisect.bisect_left(lengths, True, key=lambda length: not fits(length))
     return lengths[first_too_long - 1] if first_too_long else None

@@ -13,7 +13,7 @@ from autotune.spec.record import Record
 
 
 def study_of(records: list[Record], name: str, storage: str | None = None) -> Study:
-    """What trained is complete, what does not fit is pruned, and the rest has failed."""
+    """Makes a study of the records. What trained is complete, what does not fit is pruned, and the rest has failed."""
     values: dict[str, set[Value]] = {}
     for record in records:
         for knob, value in record.knobs.items():
@@ -22,10 +22,7 @@ def study_of(records: list[Record], name: str, storage: str | None = None) -> St
         knob: CategoricalDistribution(sorted(seen)) for knob, seen in values.items() if len(seen) > 1
     }
     with quiet():
-        taken = optuna.get_all_study_names(storage) if storage else []
-        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        name = next(name for name in names if name not in taken)
-        study = optuna.create_study(study_name=name, direction="maximize", storage=storage)
+        study = optuna.create_study(study_name=_free_name(name, storage), direction="maximize", storage=storage)
         for record in records:
             params = {knob: value for knob, value in record.knobs.items() if knob in distributions}
             state = TrialState.PRUNED if record.out_of_memory else TrialState.FAIL
@@ -38,3 +35,9 @@ def study_of(records: list[Record], name: str, storage: str | None = None) -> St
             )
             study.add_trial(trial)
     return study
+
+
+def _free_name(name: str, storage: str | None) -> str:
+    taken = optuna.get_all_study_names(storage) if storage else []
+    numbered = (f"{name}-{number}" for number in itertools.count(2))
+    return next(free for free in itertools.chain([name], numbered) if free not in taken)

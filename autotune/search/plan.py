@@ -1,92 +1,142 @@
 """A search on dry runs alone, and its shortlist."""
 
 import contextlib
-from collections.abc import Callable
 
+from autotune.knobs.families.model import COMPILE
+from autotune.knobs.families.offload import OFFLOADS
+from autotune.knobs.registry import MAIN_KNOBS
+from autotune.knobs.space import Space, cannot_run_note
+from autotune.predict import fit
 from autotune.search.advice import what_dominates, what_would_fit
 from autotune.search.budget import Budget, Stopped
-from autotune.search.predicted_effects import one_knob_away, predicted_effects
-from autotune.search.scout import Estimating, Scout
-from autotune.spec import fit
+from autotune.search.effects import predictable_alternatives
+from autotune.search.explorer import Estimating, Explorer
+from autotune.search.frontier import Respace
+from autotune.search.predicted_effects import predicted_effects
+from autotune.search.verdict import prediction_of
 from autotune.spec.errors import BadInput, RunFailed
-from autotune.spec.estimate import Estimate
-from autotune.spec.host import host_cores
-from autotune.spec.optimizers import algorithm_of, change_of_algorithm
+from autotune.spec.estimate import Estimate, NoEstimate
+from autotune.spec.notes import Note, NoteKind, note_fields
+from autotune.spec.optimizers import algorithm_in, change_of_algorithm, optimizer_in
 from autotune.spec.prediction import PlanAnswer, Prediction
-from autotune.spec.rules import why_not_together
-from autotune.spec.space import Space
+from autotune.worker.host import host_cores
 
 _SHORTLIST = 5
-_SAME_SPEED = 0.01
+_SAME_SPEED = 0.01  # far below the prediction's error, so among such configs the smallest is listed
+_MIN_WAVE = 4  # of dry runs, so that it has room for one of Optuna's proposals beside the leaders' neighbours
 _ROUNDS_OF_EFFECTS = 2  # the first can find a better config, which then needs its own
+# Configs that agree in these are one way to train, and the shortlist has each way once.
+_WAY_TO_TRAIN = (*MAIN_KNOBS, *(offload.name for offload in OFFLOADS))
 
 
 def plan_in(
-    space: Space, space_with: Callable[..., Space], estimating: Estimating, budget: Budget, global_batch: int | None
+    space: Space, respace: Respace, estimating: Estimating, budget: Budget, global_batch: int | None
 ) -> PlanAnswer:
-    """`space_with` and `global_batch` are as `what_would_fit` takes them."""
+    """Searches a space on dry runs. `respace` and `global_batch` are as `what_would_fit` takes them."""
     if not space.can_run:
         raise BadInput(f"Every config in this space is invalid: {space.invalid[-1][1]}.")
-    setup, cores, today = space.setup, host_cores(), space.baseline.get("optimizer")
-    scout = Scout(space, estimating, lambda estimate: fit.share_of_limit(estimate, setup), lambda: cores)
-    # A dry run cannot see what compile gains, so it is left to a real run.
-    compiles = space.values["compile"][0]
-
-    def fitting() -> list[Estimate]:
-        return [estimate for estimate in scout.found.values() if fit.share_of_limit(estimate, setup) <= 1]
-
-    def best() -> list[Estimate]:
-        return _shortlist(fitting(), algorithm_of(today))
-
-    with contextlib.suppress(Stopped):
-        scout.first_pass()
-        while fitting() and (left := (budget.trials or 0) - len(scout.found) - len(scout.failed)) > 0:
-            count = min(left, max(4, cores))
-            if not scout.refine(_speeds, count, lambda knobs: knobs["compile"] == compiles):
-                break
-        if space.identity(space.nearest(space.baseline)) == space.identity(space.baseline):
-            scout.look(space.baseline)  # it may be the best
-        for _ in range(_ROUNDS_OF_EFFECTS if fitting() else 0):
-            scout.look_at(one_knob_away(scout, best()[0]).values())
-    if not fitting():
+    setup, cores = space.setup, host_cores()
+    explorer = Explorer(space, estimating, lambda estimate: fit.share_of_limit(estimate, setup), lambda: cores)
+    with contextlib.suppress(Stopped):  # what was found by then is an answer too
+        _explore(explorer, budget.trials or 0, wave=max(_MIN_WAVE, cores))
+    if not _fitting(explorer):
         budget.check()
-    if not scout.found and not scout.failed:
-        raise BadInput(f"Every config that was looked at is invalid: {next(iter(scout.invalid.values()))[1]}.")
-    if not scout.found:
-        raise RunFailed(f"This model cannot be dry-run, so only `run` can tell: {next(iter(scout.failed.values()))[1]}")
-    shortlist = [Prediction.of(estimate, setup) for estimate in best()]
+    _check_something_was_found(explorer)
+
+    shortlist = [prediction_of(estimate, setup) for estimate in _shortlist(explorer)]
     baseline = _baseline(estimating, space)
-    closest = None if shortlist else min(scout.found.values(), key=lambda estimate: fit.share_of_limit(estimate, setup))
-    advice = what_dominates(closest, setup) if closest else []
-    with contextlib.suppress(Stopped):
-        advice += what_would_fit(space, space_with, estimating, global_batch) if closest else []
-    notes = [f"{len(scout.failed)} candidates could not be dry-run, and are left out."] * bool(scout.failed)
-    change = change_of_algorithm(shortlist[0].knobs.get("optimizer"), today) if shortlist else None
+    closest, advice = None, []
+    if not shortlist:
+        closest = min(explorer.found.values(), key=lambda estimate: fit.share_of_limit(estimate, setup))
+        advice = what_dominates(closest, setup)
+        with contextlib.suppress(Stopped):
+            advice += what_would_fit(space, respace, estimating, global_batch)
     return PlanAnswer(
         status="ok" if shortlist else "nothing_fits",
-        gpus=setup.gpus,
+        gpus=setup.dims.ranks,
         seq_len=setup.seq_len,
         shortlist=shortlist,
-        closest=Prediction.of(closest, setup) if closest else None,
+        closest=prediction_of(closest, setup) if closest else None,
         baseline=baseline,
         predicted_speed_up=_speed_up(shortlist, baseline),
-        effects=predicted_effects(scout, shortlist[0]) if shortlist else [],
-        dry_runs=len(scout.found),
+        effects=predicted_effects(explorer, shortlist[0]) if shortlist else [],
+        dry_runs=len(explorer.found),
         setup=setup,
         advice=advice,
-        notes=([change] if change else []) + _notes_on(space) + notes,
+        **note_fields(_notes(explorer, shortlist)),
     )
 
 
+def _explore(explorer: Explorer, max_dry_runs: int, wave: int) -> None:
+    space = explorer.space
+    compiles = space.values[COMPILE.name][0]  # a dry run cannot see what compile gains, so it is left to a real run
+    explorer.first_pass()
+    while _fitting(explorer):
+        count = min(wave, max_dry_runs - len(explorer.found) - len(explorer.failed))
+        if count <= 0 or not explorer.refine(_speeds, count, lambda knobs: knobs[COMPILE.name] == compiles):
+            break
+    if space.identity(space.nearest(space.baseline)) == space.identity(space.baseline):
+        explorer.look(space.baseline)  # it is in the space, and may be the best
+    if _fitting(explorer):
+        for _ in range(_ROUNDS_OF_EFFECTS):
+            explorer.look_at(predictable_alternatives(space, _shortlist(explorer)[0].knobs, []).values())
+
+
+def _fitting(explorer: Explorer) -> list[Estimate]:
+    setup = explorer.space.setup
+    return [estimate for estimate in explorer.found.values() if fit.share_of_limit(estimate, setup) <= 1]
+
+
+def _speeds(estimates: list[Estimate]) -> list[float]:
+    return [1 / estimate.step_seconds for estimate in estimates]
+
+
+def _check_something_was_found(explorer: Explorer) -> None:
+    if explorer.found:
+        return
+    if explorer.failed:
+        _, reason = next(iter(explorer.failed.values()))
+        raise RunFailed(f"This model cannot be dry-run, so only `run` can tell: {reason}")
+    _, reason = next(iter(explorer.invalid.values()))
+    raise BadInput(f"Every config that was looked at is invalid: {reason}.")
+
+
+def _shortlist(explorer: Explorer) -> list[Estimate]:
+    """Gives the best of each way to train, fastest first, so that the list is not five sizes of one bucket."""
+    fitting, own_algorithm = _fitting(explorer), algorithm_in(explorer.space.baseline)
+
+    def keeps_algorithm(estimate: Estimate) -> bool:
+        return algorithm_in(estimate.knobs) == own_algorithm
+
+    by_way: dict[tuple[object, ...], list[Estimate]] = {}
+    for estimate in fitting:
+        by_way.setdefault(tuple(estimate.knobs.get(name) for name in _WAY_TO_TRAIN), []).append(estimate)
+    best_of_each = []
+    for estimates in by_way.values():
+        fastest = min(estimate.step_seconds for estimate in estimates)
+        tied = [estimate for estimate in estimates if estimate.step_seconds <= fastest * (1 + _SAME_SPEED)]
+        best_of_each.append(min(tied, key=lambda estimate: (not keeps_algorithm(estimate), estimate.peak_bytes)))
+    shortlist = _fastest_first(best_of_each)[:_SHORTLIST]
+    if any(map(keeps_algorithm, shortlist)):
+        return shortlist
+    # Whoever would rather keep their algorithm gets an answer too.
+    keeping = _fastest_first([estimate for estimate in fitting if keeps_algorithm(estimate)])
+    return _fastest_first([*shortlist[: _SHORTLIST - 1], keeping[0]]) if keeping else shortlist
+
+
+def _fastest_first(estimates: list[Estimate]) -> list[Estimate]:
+    return sorted(estimates, key=lambda estimate: estimate.step_seconds)
+
+
 def _baseline(estimating: Estimating, space: Space) -> Prediction | None:
-    """Apart from the scout, because a baseline outside the space must not reach the shortlist."""
-    if why_not_together(space.baseline, space.setup):
+    """Dry-runs the baseline apart from the explorer, because one outside the space must not reach the shortlist."""
+    if space.why_not(space.baseline):
         return None
     try:
         found = estimating(space.setup, space.baseline)
     except Stopped:
         return None
-    return None if isinstance(found, str) else Prediction.of(found, space.setup)
+    return None if isinstance(found, NoEstimate) else prediction_of(found, space.setup)
 
 
 def _speed_up(shortlist: list[Prediction], baseline: Prediction | None) -> float | None:
@@ -95,35 +145,19 @@ def _speed_up(shortlist: list[Prediction], baseline: Prediction | None) -> float
     return baseline.step_seconds / shortlist[0].step_seconds
 
 
-def _notes_on(space: Space) -> list[str]:
-    notes = space.setup.notes + space.notes
-    if reason := why_not_together(space.baseline, space.setup):
-        notes = [f"Your config is invalid: {reason}.", *(note for note in notes if reason not in note)]
-    return notes + ([f"To train with it: {missing}."] if (missing := space.why_not_installed()) else [])
-
-
-def _speeds(estimates: list[Estimate]) -> list[float]:
-    return [1 / estimate.step_seconds for estimate in estimates]
-
-
-def _shortlist(fitting: list[Estimate], own_algorithm: str) -> list[Estimate]:
-    """The best of each way to train, so that the list is not five sizes of one bucket."""
-
-    def is_own(estimate: Estimate) -> bool:
-        return algorithm_of(estimate.knobs.get("optimizer")) == own_algorithm
-
-    ways: dict[tuple[object, ...], list[Estimate]] = {}
-    for estimate in fitting:
-        names = ("zero_stage", "micro_batch", "checkpointing", "offload_optimizer", "offload_param")
-        ways.setdefault(tuple(estimate.knobs.get(name) for name in names), []).append(estimate)
-    best = []
-    for estimates in ways.values():
-        fastest = min(estimate.step_seconds for estimate in estimates)
-        tied = [estimate for estimate in estimates if estimate.step_seconds <= fastest * (1 + _SAME_SPEED)]
-        best.append(min(tied, key=lambda estimate: (not is_own(estimate), estimate.peak_bytes)))
-    shortlist = sorted(best, key=lambda estimate: estimate.step_seconds)[:_SHORTLIST]
-    if any(map(is_own, shortlist)) or not (own := list(filter(is_own, fitting))):
-        return shortlist
-    # Whoever would rather keep their algorithm gets an answer too.
-    kept = [*shortlist[: _SHORTLIST - 1], min(own, key=lambda estimate: estimate.step_seconds)]
-    return sorted(kept, key=lambda estimate: estimate.step_seconds)
+def _notes(explorer: Explorer, shortlist: list[Prediction]) -> list[Note]:
+    space = explorer.space
+    notes = space.setup.assumptions + space.notes
+    reason = space.why_not(space.baseline)
+    if reason:
+        others = [note for note in notes if note != cannot_run_note(reason)]
+        notes = [Note(NoteKind.INVALID_BASELINE, f"Your config is invalid: {reason}."), *others]
+    if shortlist:
+        change = change_of_algorithm(optimizer_in(shortlist[0].knobs), optimizer_in(space.baseline))
+        if change:
+            notes.insert(0, change)
+    notes += space.missing_package_notes()
+    if explorer.failed:
+        text = f"{len(explorer.failed)} candidates could not be dry-run, and are left out."
+        notes.append(Note(NoteKind.NO_EVIDENCE, text))
+    return notes

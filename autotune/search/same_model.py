@@ -1,42 +1,69 @@
 """Whether two configs train the same model, judged by their losses on one repeated batch from the same weights."""
 
+from typing import NamedTuple
+
+from autotune.knobs.families.model import COMPILE
+from autotune.knobs.families.offload import OFFLOADS
+from autotune.knobs.families.zero import SUB_GROUP_SIZE, ZERO_STAGE
+from autotune.knobs.registry import is_optional
 from autotune.spec.data import Candidate
 from autotune.spec.facts import Precision
-from autotune.spec.optimizers import algorithm_of
+from autotune.spec.optimizers import algorithm_in
 from autotune.spec.record import Record
 
-# How far rounding may part two loss curves: a share of the reference's fall, and the loss's own resolution.
-_TOLERANCES = {"fp32": (0.02, 0.002), "bf16": (0.2, 0.07), "fp16": (0.2, 0.02)}
-_FALL_IN_TOLERANCES = 3
+
+class Tolerance(NamedTuple):
+    """How far rounding alone may part two loss curves. benchmarks/false_alarms.py holds healthy configs to it."""
+
+    share_of_fall: float  # of the reference's loss, from its first update to its last
+    resolution: float  # of the loss itself
+
+
+class Plainness(NamedTuple):
+    """How much a config does to the model. The least makes the best reference, and sorts first."""
+
+    optional_knobs: int  # that differ from the baseline's
+    compiles: bool
+    stage_rank: int
+    offloads: int
+
+
+_TOLERANCES = {"fp32": Tolerance(0.02, 0.002), "bf16": Tolerance(0.2, 0.07), "fp16": Tolerance(0.2, 0.02)}
+_MIN_FALL_IN_RESOLUTIONS = 3  # a reference that falls less could not be told from a model that learns nothing
 # Stages 1 and 2 do the least to a model. In 16 bits, stage 0 rounds differently from all the others.
 _STAGES_BY_PLAINNESS = (1, 2, 0, 3)
 
 
 def update_rule(knobs: Candidate) -> tuple[object, ...]:
-    """Only configs for which this is equal can be expected to have the same losses."""
-    algorithm, stage = algorithm_of(knobs.get("optimizer")), knobs["zero_stage"]
+    """Gives something that is equal for configs which can be expected to have the same losses."""
+    algorithm, is_unsharded = algorithm_in(knobs), ZERO_STAGE.of(knobs) == 0
     if algorithm == "adafactor":  # it factors only whole matrices, and clips the update of each flat shard by itself
-        return algorithm, stage == 0, knobs.get("sub_group_size")
+        return algorithm, is_unsharded, knobs.get(SUB_GROUP_SIZE.name)
     if algorithm == "muon":  # ZeRO clips its update, where stage 0 clips the gradient
-        return algorithm, stage == 0
+        return algorithm, is_unsharded
     return (algorithm,)
 
 
-def plainness(record: Record) -> tuple[object, ...]:
-    """Sorts the configs that make the best reference first."""
-    knobs = record.knobs
-    offloads = sum(knobs.get(name, "none") != "none" for name in ("offload_optimizer", "offload_param"))
-    return knobs["compile"], _STAGES_BY_PLAINNESS.index(int(knobs["zero_stage"])), offloads
+def plainness(knobs: Candidate, baseline: Candidate) -> Plainness:
+    """Ranks a config as a reference for others."""
+    return Plainness(
+        optional_knobs=sum(1 for name, value in knobs.items() if is_optional(name) and value != baseline.get(name)),
+        compiles=COMPILE.is_on(knobs),
+        stage_rank=_STAGES_BY_PLAINNESS.index(ZERO_STAGE.of(knobs)),
+        offloads=sum(1 for offload in OFFLOADS if offload.is_on(knobs)),
+    )
 
 
 def can_be_reference(check: Record, precision: Precision) -> bool:
-    return check.status == "ok" and _fall(check) > _FALL_IN_TOLERANCES * _TOLERANCES[precision][1]
+    """Tells whether a check's loss fell far enough for others to be held to it."""
+    return check.status == "ok" and _fall(check) > _MIN_FALL_IN_RESOLUTIONS * _TOLERANCES[precision].resolution
 
 
 def disagreement(check: Record, reference: Record, precision: Precision) -> str | None:
-    share, resolution = _TOLERANCES[precision]
+    """Says how the two loss curves differ, or gives None if rounding explains it."""
+    tolerance = _TOLERANCES[precision]
     apart = max(abs((ours or 0) - (theirs or 0)) for ours, theirs in zip(check.losses, reference.losses, strict=True))
-    if apart <= share * _fall(reference) + resolution:
+    if apart <= tolerance.share_of_fall * _fall(reference) + tolerance.resolution:
         return None
     return (
         f"on a repeated batch its loss fell by {_fall(check):.3f}, where that of trial {reference.number} fell by "

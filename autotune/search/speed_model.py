@@ -1,8 +1,23 @@
 """Corrects predicted step times with the trials so far, and says how sure it is.
 
-A step's time is the sum of the dry run's parts, each with a weight that the trials teach: this machine's links
-may be slower than assumed, or its arithmetic faster. What the parts miss is a Gaussian process over the knobs.
-All of it is in logarithms, so errors are ratios.
+A step's time is the sum of the dry run's parts, each with a weight that the trials teach: this machine's links may be
+slower than assumed, or its arithmetic faster. What the parts miss is a Gaussian process over the knobs. All of it is
+in logarithms, so errors are ratios:
+
+    y(x) = log(sum over j of exp(w[j]) * p[j](x)) + g(x) + noise
+
+    symbol  in the code        meaning
+    y       measured           the log of a trial's time per update
+    p       parts              the seconds that a dry run predicts for each part of a step
+    w       log_weights        the log of each part's weight; its prior is normal, with mean 0 and covariance W
+    W       _WEIGHT_COVARIANCE
+    g       -                  the Gaussian process; candidates covary by the knobs in which they agree
+    K       knob_covariance    the covariance of g
+    J       jacobian           dy/dw, which is each part's share of the weighted sum
+    C       covariance         J W J' + K + the noise, over the trials
+    a       coefficients       inverse(C) (y - the prediction at w + J w)
+
+The model is linearised at w, which Gauss-Newton moves towards W J' a. The posterior mean of g(x) is K(x, trials) a.
 """
 
 import statistics
@@ -11,93 +26,117 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.dryrun.step_time import PARTS
+from autotune.knobs.space import Space
+from autotune.predict.step_time import PARTS
 from autotune.spec.estimate import Estimate
-from autotune.spec.knobs import KNOBS
 from autotune.spec.record import Record
 from autotune.spec.trial import TrialLength
 
 Array = NDArray[np.float64]
 
-# Standard deviations before any trial:
-_OF_ALL_WEIGHTS, _OF_ONE_WEIGHT = 1.5, 1.0
-_OF_A_KNOB, _OF_A_CANDIDATE = 0.02, 0.02
-# Dry runs are blind to compile, and half blind to which kernel does the work.
-_OF_THESE_KNOBS = {"compile": 0.2, "attention": 0.05, "optimizer": 0.03, "zero_stage": 0.05, "overlap_comm": 0.04}
-_LEAST_NOISE = 0.02
-_FASTEST_KEPT = _LATEST_KEPT = 40  # so that a proposal costs the same after a thousand trials
-_ITERATIONS = 12
+# Standard deviations before any trial. Each knob has one of its own, `Knob.unexplained_speed`.
+_SHARED_WEIGHT_DEVIATION = 1.5  # a whole machine can be several times slower than its rated figures
+_OWN_WEIGHT_DEVIATION = 1.0  # and one part of it two or three times slower than the rest
+_CANDIDATE_DEVIATION = 0.02  # what is particular to one combination of knobs
+_WEIGHT_COVARIANCE = _SHARED_WEIGHT_DEVIATION**2 + _OWN_WEIGHT_DEVIATION**2 * np.eye(len(PARTS))
 
-_WEIGHT_COVARIANCE = _OF_ALL_WEIGHTS**2 + _OF_ONE_WEIGHT**2 * np.eye(len(PARTS))
-_KNOB_VARIANCES = np.array([_OF_THESE_KNOBS.get(name, _OF_A_KNOB) ** 2 for name in KNOBS])
+_MIN_NOISE = 0.02  # no machine repeats a timing better than this, whatever a few updates suggest
+_FASTEST_KEPT = _LATEST_KEPT = 40  # trials, so that a proposal costs the same after a thousand of them
+_ITERATIONS = 12  # each closes half of the gap, so less than a thousandth of it is left
+_MIN_VARIANCE = 1e-12  # rounding can take one below zero
 
 
 def noise_of(records: list[Record]) -> float:
-    """How much a speed differs from one measurement to the next, as a share of it."""
-    spreads = [r.tokens_per_s_spread / r.tokens_per_s for r in records if r.tokens_per_s_spread and r.tokens_per_s]
-    return max(_LEAST_NOISE, statistics.median(spreads[-_LATEST_KEPT:] or [0]))
+    """Gives how much a speed differs from one measurement to the next, as a share of it."""
+    spreads = [
+        record.tokens_per_s_spread / record.speed for record in records if record.tokens_per_s_spread and record.speed
+    ]
+    return max(_MIN_NOISE, statistics.median(spreads[-_LATEST_KEPT:] or [0]))
 
 
 @dataclass(frozen=True)
 class _Points:
+    """Some candidates as arrays, with a row for each."""
+
     parts: Array
-    knobs: NDArray[np.int64]
+    values: NDArray[np.int64]  # a column for each knob, in which equal values have equal numbers
+    knob_variances: Array
 
     @classmethod
-    def of(cls, estimates: list[Estimate]) -> "_Points":
+    def of(cls, space: Space, estimates: list[Estimate]) -> "_Points":
         parts = [[estimate.predicted_seconds[part] for part in PARTS] for estimate in estimates]
-        knobs = [[hash(str(estimate.knobs.get(name))) for name in KNOBS] for estimate in estimates]
-        return cls(np.reshape(parts, (-1, len(PARTS))), np.array(knobs, dtype=np.int64).reshape(-1, len(KNOBS)))
+        candidates = [space.completed(estimate.knobs) for estimate in estimates]
+        values = [[hash(str(candidate.get(knob.name))) for knob in space.knobs] for candidate in candidates]
+        return cls(
+            parts=np.reshape(parts, (-1, len(PARTS))),
+            values=np.array(values, dtype=np.int64).reshape(-1, len(space.knobs)),
+            knob_variances=np.array([knob.unexplained_speed**2 for knob in space.knobs]),
+        )
 
-    def weighted(self, log_weights: Array) -> tuple[Array, Array]:
-        """The logarithm of each sum, and each part's share in it."""
-        parts = self.parts * np.exp(log_weights)
-        totals = parts.sum(axis=1)
-        return np.log(totals), parts / totals[:, None]
+    def log_seconds(self, log_weights: Array) -> Array:
+        """Gives the logarithm of each weighted sum."""
+        return np.asarray(np.log((self.parts * np.exp(log_weights)).sum(axis=1)))
+
+    def jacobian(self, log_weights: Array) -> Array:
+        """Gives J, each part's share of its weighted sum."""
+        weighted = self.parts * np.exp(log_weights)
+        return np.asarray(weighted / weighted.sum(axis=1)[:, None])
 
     def knob_covariance(self, other: "_Points") -> Array:
-        same = self.knobs[:, None, :] == other.knobs[None, :, :]
-        return np.asarray(same @ _KNOB_VARIANCES + _OF_A_CANDIDATE**2 * same.all(axis=2))
+        """Gives K, with a row for each of these and a column for each of `other`."""
+        agrees = self.values[:, None, :] == other.values[None, :, :]
+        return np.asarray(agrees @ self.knob_variances + _CANDIDATE_DEVIATION**2 * agrees.all(axis=2))
 
 
 class SpeedModel:
-    def __init__(self, records: list[Record]) -> None:
+    """The posterior of step times, given the trials that were timed and have a dry run."""
+
+    def __init__(self, space: Space, records: list[Record]) -> None:
         timed = [record for record in records if record.estimate and record.update_seconds]
-        fastest = sorted(timed[:-_LATEST_KEPT], key=lambda record: -(record.tokens_per_s or 0))[:_FASTEST_KEPT]
+        fastest = sorted(timed[:-_LATEST_KEPT], key=lambda record: -record.speed)[:_FASTEST_KEPT]
         timed = fastest + timed[-_LATEST_KEPT:]
         self.noise = noise_of(timed)
-        self._seen = _Points.of([record.estimate for record in timed if record.estimate])
+        self._space = space
+        self._trials = _Points.of(space, [record.estimate for record in timed if record.estimate])
+
         measured = np.log([statistics.median(record.update_seconds) for record in timed])
-        noises = np.diag([self.noise_in(record) ** 2 for record in timed])
-        unexplained = self._seen.knob_covariance(self._seen) + noises
-        self._log_weights = np.zeros(len(PARTS))
-        for _ in range(_ITERATIONS):  # Gauss-Newton, in half steps
-            predicted, self._shares = self._seen.weighted(self._log_weights)
-            self._inverse = np.linalg.inv(self._shares @ _WEIGHT_COVARIANCE @ self._shares.T + unexplained)
-            self._pull = self._inverse @ (measured - predicted + self._shares @ self._log_weights)
-            self._log_weights = (self._log_weights + _WEIGHT_COVARIANCE @ self._shares.T @ self._pull) / 2
+        noise_covariance = np.diag([self.noise_in(record) ** 2 for record in timed])
+        unexplained = self._trials.knob_covariance(self._trials) + noise_covariance
+        self._log_weights: Array = np.zeros(len(PARTS))
+        for _ in range(_ITERATIONS):
+            self._jacobian = self._trials.jacobian(self._log_weights)
+            covariance = self._jacobian @ _WEIGHT_COVARIANCE @ self._jacobian.T + unexplained
+            self._inverse_covariance = np.linalg.inv(covariance)
+            residuals = measured - self._trials.log_seconds(self._log_weights) + self._jacobian @ self._log_weights
+            self._coefficients = self._inverse_covariance @ residuals
+            target = _WEIGHT_COVARIANCE @ self._jacobian.T @ self._coefficients
+            self._log_weights = (self._log_weights + target) / 2  # whole steps can overshoot
 
     def noise_in(self, record: Record) -> float:
-        """A trial that was stopped early had fewer updates to go by."""
-        return self.noise * (2 if len(record.update_seconds) < TrialLength().least_timed else 1)
+        """Gives the noise in one trial's speed. One that was stopped early had fewer updates to go by."""
+        was_stopped_early = len(record.update_seconds) < TrialLength().least_timed
+        return 2 * self.noise if was_stopped_early else self.noise
 
     def log_seconds(self, estimates: list[Estimate]) -> Array:
-        points = _Points.of(estimates)
-        return np.asarray(points.weighted(self._log_weights)[0] + points.knob_covariance(self._seen) @ self._pull)
+        """Gives the posterior mean of y for each."""
+        points = _Points.of(self._space, estimates)
+        by_knobs = points.knob_covariance(self._trials) @ self._coefficients
+        return np.asarray(points.log_seconds(self._log_weights) + by_knobs)
 
     def gains(self, estimates: list[Estimate], over: Estimate) -> tuple[Array, Array]:
-        """The mean and the standard deviation of the logarithm of each one's speed-up over `over`."""
-        points, other = _Points.of(estimates), _Points.of([over])
-        shares = points.weighted(self._log_weights)[1] - other.weighted(self._log_weights)[1]
-        prior = np.einsum("ij,jk,ik->i", shares, _WEIGHT_COVARIANCE, shares)
-        prior += 2 * (other.knob_covariance(other) - points.knob_covariance(other))[:, 0]
-        shared = shares @ _WEIGHT_COVARIANCE @ self._shares.T
-        shared += points.knob_covariance(self._seen) - other.knob_covariance(self._seen)
-        variance = prior - ((shared @ self._inverse) * shared).sum(axis=1)
-        return self.log_seconds([over]) - self.log_seconds(estimates), np.sqrt(np.maximum(variance, 1e-12))
+        """Gives the mean and the standard deviation of y(over) - y(x), the logarithm of each one's speed-up."""
+        points, other = _Points.of(self._space, estimates), _Points.of(self._space, [over])
+        jacobian = points.jacobian(self._log_weights) - other.jacobian(self._log_weights)
+        prior_variance = np.einsum("ij,jk,ik->i", jacobian, _WEIGHT_COVARIANCE, jacobian)
+        prior_variance += 2 * (other.knob_covariance(other) - points.knob_covariance(other))[:, 0]
+        with_trials = jacobian @ _WEIGHT_COVARIANCE @ self._jacobian.T  # the difference's covariance with each trial
+        with_trials += points.knob_covariance(self._trials) - other.knob_covariance(self._trials)
+        variance = prior_variance - ((with_trials @ self._inverse_covariance) * with_trials).sum(axis=1)
+        mean = self.log_seconds([over]) - self.log_seconds(estimates)
+        return mean, np.sqrt(np.maximum(variance, _MIN_VARIANCE))
 
 
 def expected_gain(mean: float, deviation: float) -> float:
-    """Of taking a candidate only if it turns out faster."""
+    """Gives the expected improvement: what a normal gain is worth when it is taken only if it turns out positive."""
     normal, score = statistics.NormalDist(), mean / deviation
     return mean * normal.cdf(score) + deviation * normal.pdf(score)

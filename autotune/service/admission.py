@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.inputs.command.script_files import scripts_digest
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import Job
+from autotune.inputs.space_file import named_spaces
+from autotune.inputs.sweep import Sweep, parse_sweep
+from autotune.inputs.text.document import Document
+from autotune.inputs.transport import pack_job, unpack_job
 from autotune.spec.data import Config
-from autotune.spec.document import Document
 from autotune.spec.errors import BadInput
-from autotune.spec.inputs import Inputs
-from autotune.spec.job import Job
-from autotune.spec.script_files import scripts_digest
-from autotune.spec.space_file import named_spaces
-from autotune.spec.sweep import Sweep, parse_sweep
-from autotune.spec.transport import pack_job, unpack_job
 from autotune.spec.trial import OFF_IN_TRIALS
 
 _THE_SERVICES_OWN = ("out", "ray_address", "nvme_path", "warm_start", "server")
@@ -22,11 +22,13 @@ _ENDINGS_OF_PATHS = ("path", "file", "dir", "directory", "folder")
 
 
 class Forbidden(BadInput):
-    pass
+    """A submitted job asks for something that the service's operator has not allowed."""
 
 
 @dataclass(frozen=True)
 class Admission:
+    """The operator's rules, by which every submitted job and sweep is checked."""
+
     allow_code: bool = False
     webhook_hosts: tuple[str, ...] = ()
     ray_address: str | None = None
@@ -34,11 +36,11 @@ class Admission:
 
     @property
     def own_keys(self) -> Config:
-        """That every job gets."""
+        """The job keys that the service sets for every job."""
         return {"ray_address": self.ray_address, "nvme_path": self.nvme_path}
 
     def job(self, content: Config) -> tuple[str, Config]:
-        """Its name, and the job with its files' content in it, so that what runs is what was checked."""
+        """Checks a job, and gives its name and content. That has its files in it, so what runs is what was checked."""
         try:
             inputs = Inputs.read(self._checked(content))
         except OSError as error:
@@ -53,6 +55,7 @@ class Admission:
         return inputs.model_name, pack_job(inputs)
 
     def sweep(self, document: Document) -> Sweep:
+        """Checks a sweep and each of its jobs."""
         _refuse_own_keys(document.content)
         sweep = parse_sweep(document, None, "sweep")
         host = urllib.parse.urlsplit(sweep.webhook).hostname if sweep.webhook else None
@@ -73,7 +76,8 @@ class Admission:
                 raise _needs_code(f"{key}: runs code")
         job = unpack_job(content)
         for key in ("model", "base", "space"):
-            if isinstance(name := getattr(job, key), str) and name not in named_spaces():
+            name = getattr(job, key)
+            if isinstance(name, str) and name not in named_spaces():
                 _check_inside(key, name)
         if isinstance(job.base, dict):
             self._check_config(job.base)
@@ -93,14 +97,14 @@ def _refuse_own_keys(content: Config) -> None:
 
 
 def _check_inside(key: str, name: str) -> None:
-    """A Hub id passes too: as a path, it is one within the folder."""
-    if "\0" in name or not all(
-        Path(os.path.realpath(path)).is_relative_to(Path.cwd()) for path in (name, f"{name}/config.json")
-    ):
+    """Refuses a path outside the files folder. A Hub id passes, because as a path it is one within the folder."""
+    paths = (name, f"{name}/config.json")  # either may be a link that leads out
+    if "\0" in name or not all(Path(os.path.realpath(path)).is_relative_to(Path.cwd()) for path in paths):
         raise Forbidden(f"{key}: '{name}' is outside the service's files folder. Give its content in the job instead.")
 
 
 def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:
+    """Gives every text in a config, with its dotted key."""
     if isinstance(value, str):
         yield key, value
     elif isinstance(value, dict):

@@ -7,29 +7,40 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from autotune.inputs.sweep import Sweep
 from autotune.service.job_process import run_job
 from autotune.service.state import State, Task, TaskStatus
 from autotune.service.sweep import SweepRun
 from autotune.service.windows import due
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, explain, is_full_disk
-from autotune.spec.sweep import Sweep
 from autotune.store.sweep_folder import SweepFolder
 
 _LOOK_SECONDS = 0.5
+_SECONDS_AFTER_AN_ERROR = 10  # so that a full disk does not fill the log too
 _log = logging.getLogger(__name__)
 
 
+class Running(NamedTuple):
+    """The task that has the devices, and the event that stops it."""
+
+    id: str
+    stop: threading.Event
+
+
 class QueueRunner:
+    """The service's two threads: one runs the queue, and one watches the schedules."""
+
     def __init__(self, state: State, folder: Path, own_keys: Config) -> None:
         self._state, self._folder, self._own_keys = state, folder, own_keys
         self._closing = threading.Event()
-        self._current = ("", threading.Event())  # a task's id, and what stops it
+        self._current = Running("", threading.Event())
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """What is running at the end stays so in the queue, and resumes at the next start."""
+        """Keeps the threads going. What is running at the end stays so in the queue, and resumes at the next start."""
         self._state.end_cancelled()
         threads = [threading.Thread(target=self._repeat, args=(step,)) for step in (self._work, self._keep_schedules)]
         for thread in threads:
@@ -38,17 +49,19 @@ class QueueRunner:
             yield
         finally:
             self._closing.set()
-            self._current[1].set()
+            self._current.stop.set()
             for thread in threads:
                 thread.join()
 
     def cancel(self, id: str) -> None:
+        """Cancels a task, and stops it if it is running."""
         self._state.cancel(id)
-        running, stop = self._current
-        if running == id:
-            stop.set()
+        current = self._current
+        if current.id == id:
+            current.stop.set()
 
     def folder_of(self, task: Task) -> Path:
+        """Gives the folder that has a task's results, or will have them."""
         if not task.schedule:
             return self._folder / f"{task.kind}s" / task.id
         # A schedule's runs share a folder, so that each is compared with the one before.
@@ -61,24 +74,29 @@ class QueueRunner:
                 step()
             except (OSError, sqlite3.Error) as error:  # such as a full disk: the task stays queued
                 _log.error("%s", explain(error))
-                self._closing.wait(10)
+                self._closing.wait(_SECONDS_AFTER_AN_ERROR)
 
     def _work(self) -> None:
-        if not (task := self._state.take()):
+        task = self._state.take()
+        if not task:
             return
-        self._current = task.id, (stop := threading.Event())
-        if self._closing.is_set() or (self._state.task(task.id) or task).status == "cancelled":
+        stop = threading.Event()
+        self._current = Running(task.id, stop)
+        latest = self._state.task(task.id) or task  # it may have been cancelled since it was taken
+        if self._closing.is_set() or latest.status == "cancelled":
             stop.set()
         is_bad_input = False
         try:
-            status, reason = (self._job if task.kind == "job" else self._sweep)(task, stop)
+            status, reason = self._job(task, stop) if task.kind == "job" else self._sweep(task, stop)
         except Exception as error:  # one task's trouble must not end the queue
             if is_full_disk(error):
                 raise
-            if not (is_bad_input := isinstance(error, BadInput)):
+            is_bad_input = isinstance(error, BadInput)
+            if not is_bad_input:
                 _log.exception("Task %s failed", task.id)
             status, reason = "failed", str(error)
-        if status != "cancelled" or not self._closing.is_set():
+        resumes_at_restart = status == "cancelled" and self._closing.is_set()
+        if not resumes_at_restart:
             self._state.end(task.id, status, reason, is_bad_input)
 
     def _job(self, task: Task, stop: threading.Event) -> tuple[TaskStatus, str | None]:
@@ -88,8 +106,10 @@ class QueueRunner:
         if ended.is_bad_input:
             raise BadInput(ended.error)
         if not ended.outcome:
-            return "cancelled" if stop.is_set() else "failed", ended.error
-        return "cancelled" if ended.outcome.status == "interrupted" else ended.outcome.status, ended.outcome.reason
+            return ("cancelled" if stop.is_set() else "failed"), ended.error
+        if ended.outcome.status == "interrupted":
+            return "cancelled", ended.outcome.reason
+        return ended.outcome.status, ended.outcome.reason
 
     def _sweep(self, task: Task, stop: threading.Event) -> tuple[TaskStatus, str | None]:
         sweep = Sweep(**self._state.content(task.id))
@@ -109,4 +129,6 @@ class QueueRunner:
         for schedule in self._state.schedules():
             window, missed, handled = due(Sweep(**schedule.content), schedule.handled, time.time())
             if handled != schedule.handled:
-                self._state.advance(schedule, handled, missed.start if missed else None, window.end if window else None)
+                missed_start = missed.start if missed else None
+                deadline = window.end if window else None
+                self._state.advance(schedule, handled, missed_start, deadline)

@@ -1,33 +1,41 @@
 """The HTTP API."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
+from autotune.inputs.job_schema import job_schema
+from autotune.inputs.text import file_limits
+from autotune.inputs.text.document import Document
+from autotune.inputs.text.files import decoded
+from autotune.inputs.text.json_text import first_character, parse_json
+from autotune.inputs.text.yaml_text import parse_yaml
 from autotune.service.admission import Admission
 from autotune.service.queue_runner import QueueRunner
 from autotune.service.schedule import check_cron
 from autotune.service.state import Kind, State, Task
 from autotune.service.views import ScheduleView, TaskView, schedule_view, task_view
-from autotune.spec import file_limits
-from autotune.spec.document import Document
-from autotune.spec.files import decoded
-from autotune.spec.job_schema import job_schema
-from autotune.spec.json_text import first_character, parse_json
 from autotune.spec.units import format_size
-from autotune.spec.yaml_text import parse_yaml
 from autotune.store.run_folder import RunFolder
 
+
+class File(NamedTuple):
+    """A file of a task's folder that a route sends."""
+
+    name: str
+    media_type: str
+
+
 _FILES = {
-    "result": ("result.json", "application/json"),
-    "ds_config": ("ds_config.json", "application/json"),
-    "trials": ("trials.csv", "text/csv"),
-    "report": ("report.html", "text/html"),
+    "result": File("result.json", "application/json"),
+    "ds_config": File("ds_config.json", "application/json"),
+    "trials": File("trials.csv", "text/csv"),
+    "report": File("report.html", "text/html"),
 }
 _SWEEP_FILES = {
-    "result": ("summary.json", "application/json"),
-    "summary": ("summary.csv", "text/csv"),
+    "result": File("summary.json", "application/json"),
+    "summary": File("summary.csv", "text/csv"),
     "report": _FILES["report"],
 }
 # A report holds users' text, so it gets an origin of its own.
@@ -45,7 +53,8 @@ async def _body(request: Request) -> bytes:
 
 def _document(body: Annotated[bytes, Depends(_body)]) -> Document:
     text = decoded(body, "the request")
-    return (parse_json if first_character(text) == "{" else parse_yaml)(text, "the request")
+    parse = parse_json if first_character(text) == "{" else parse_yaml
+    return parse(text, "the request")
 
 
 Body = Annotated[Document, Depends(_document)]
@@ -54,16 +63,19 @@ Offset = Annotated[int, Query(ge=0, le=1 << 40)]
 
 
 def _takes(schema: dict[str, Any]) -> dict[str, Any]:
+    """Gives the options of a route that reads its own body, so that the OpenAPI docs still show its schema."""
     content = {kind: {"schema": schema} for kind in ("application/json", "application/yaml")}
     return {"status_code": 201, "openapi_extra": {"requestBody": {"required": True, "content": content}}}
 
 
 def make_router(state: State, runner: QueueRunner, admission: Admission) -> APIRouter:
+    """Makes all routes that need the token."""
     router = APIRouter()
     sweep_body = _takes({"type": "object", "description": "The keys of a sweep file."})
 
     def find(kind: Kind, id: str) -> Task:
-        if not (task := state.task(id)) or task.kind != kind:
+        task = state.task(id)
+        if not task or task.kind != kind:
             raise HTTPException(404, f"There is no {kind} with this id. GET /{kind}s lists them.")
         return task
 
@@ -76,7 +88,7 @@ def make_router(state: State, runner: QueueRunner, admission: Admission) -> APIR
         sweep = admission.sweep(body)
         return state.submit("sweep", sweep.name, sweep.model_dump(mode="json"))
 
-    def add_routes(kind: Kind, files: dict[str, tuple[str, str]]) -> None:
+    def add_routes(kind: Kind, files: dict[str, File]) -> None:
         @router.get(f"/{kind}s", name=f"list {kind}s")
         def list_tasks(limit: Limit = 100, offset: Offset = 0) -> list[Task]:
             return state.tasks(kind, limit, offset)
@@ -93,8 +105,8 @@ def make_router(state: State, runner: QueueRunner, admission: Admission) -> APIR
             runner.cancel(find(kind, id).id)
             return find(kind, id)
 
-        def add_file(route: str, file: tuple[str, str]) -> None:
-            @router.get(f"/{kind}s/{{id}}/{route}", name=f"{kind} {file[0]}")
+        def add_file(route: str, file: File) -> None:
+            @router.get(f"/{kind}s/{{id}}/{route}", name=f"{kind} {file.name}")
             def fetch(id: str) -> Response:
                 task = find(kind, id)
                 return _send(runner.folder_of(task), file, task)
@@ -137,9 +149,8 @@ def make_router(state: State, runner: QueueRunner, admission: Admission) -> APIR
     return router
 
 
-def _send(folder: Path, file: tuple[str, str], task: Task) -> Response:
-    name, media_type = file
+def _send(folder: Path, file: File, task: Task) -> Response:
     try:
-        return Response((folder / name).read_bytes(), media_type=media_type, headers=_SANDBOX)
+        return Response((folder / file.name).read_bytes(), media_type=file.media_type, headers=_SANDBOX)
     except FileNotFoundError:
-        raise HTTPException(409, f"There is no {name}: this {task.kind}'s status is {task.status}.") from None
+        raise HTTPException(409, f"There is no {file.name}: this {task.kind}'s status is {task.status}.") from None

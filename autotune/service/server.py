@@ -35,13 +35,16 @@ _STATUS_OF_ERRORS: dict[type[Exception], int] = {
 
 
 def serve(folder: Path, host: str, port: int, admission: Admission, say: Callable[[str], None]) -> None:
+    """Runs the service in `folder`, until it is stopped."""
     folder = folder.resolve()
     with locked(folder, "service"), _listening(host, port) as listener:
-        state, given = State(folder / "service.db"), os.environ.pop("AUTOTUNE_TOKEN", "").strip()
+        state = State(folder / "service.db")
+        given = os.environ.pop("AUTOTUNE_TOKEN", "").strip()  # so that no job inherits it
         token = given or _stored_token(folder / "token")
         (folder / "files").mkdir(exist_ok=True)
         os.chdir(folder / "files")  # where a job's relative paths lead
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        host_in_url = f"[{host}]" if ":" in host else host
+        address = f"http://{host_in_url}:{listener.getsockname()[1]}"
         say(f"Serving {folder} at {address}")
         say("The token is AUTOTUNE_TOKEN." if given else f"Token: {token}\nOpen {address}/#token={token}")
         runner = QueueRunner(state, folder, admission.own_keys)
@@ -53,6 +56,7 @@ def serve(folder: Path, host: str, port: int, admission: Admission, say: Callabl
 
 
 def make_app(state: State, runner: QueueRunner, admission: Admission, token: str) -> FastAPI:
+    """Makes the app. Only its page and its health need no token."""
     app = FastAPI(title="deepspeed-autotune", version=importlib.metadata.version("deepspeed-autotune"))
     page = (importlib.resources.files(__package__) / "page.html").read_text()
 
@@ -90,10 +94,12 @@ def _listening(host: str, port: int) -> socket.socket:
 
 
 def _stored_token(path: Path) -> str:
-    """It outlasts a restart, so that clients who are waiting can go on."""
+    """Gives a token that outlasts a restart, so that clients who are waiting can go on."""
     with contextlib.suppress(FileNotFoundError):
-        if token := path.read_text().strip():
+        token = path.read_text().strip()
+        if token:
             return token
     path.touch(0o600)
-    path.write_text(token := secrets.token_urlsafe(24))
+    token = secrets.token_urlsafe(24)
+    path.write_text(token)
     return token

@@ -14,8 +14,9 @@ from autotune.spec.data import Config, Data
 from autotune.spec.errors import BadInput
 from autotune.spec.outcome import FORMAT
 
-MOST_WAITING = 100
-MOST_SCHEDULES = 100
+# These are far above real use. They keep a client that has gone wrong from filling the disk.
+MAX_WAITING = 100
+MAX_SCHEDULES = 100
 Kind = Literal["job", "sweep"]
 TaskStatus = Literal["queued", "running", "ok", "nothing_fits", "failed", "cancelled"]
 
@@ -31,11 +32,11 @@ _ALL_BUT_CONTENT = "id, kind, name, status, reason, schedule, created_at, starte
 
 
 class Full(Exception):
-    pass
+    """The queue, or the list of schedules, has no room for another."""
 
 
 class Task(Data):
-    """A job or a sweep. Times are Unix times."""
+    """A job or a sweep that the service has accepted. Times are Unix times."""
 
     id: str
     kind: Kind
@@ -51,6 +52,8 @@ class Task(Data):
 
 
 class StoredSchedule(Data):
+    """A sweep that the service repeats, and how far it has come."""
+
     id: str
     content: Config
     handled: float  # windows that start after this are still to come
@@ -58,36 +61,42 @@ class StoredSchedule(Data):
 
 
 class State:
+    """The database. Any thread may use it."""
+
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
         try:
             self._database = sqlite3.connect(path, check_same_thread=False)
             self._database.row_factory = sqlite3.Row
-            if (found := self._database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            found = self._database.execute("PRAGMA user_version").fetchone()[0]
+            if found > FORMAT:
                 raise BadInput(f"{path}: has format {found}, from a newer release. Upgrade deepspeed-autotune.")
             self._database.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT};")
         except sqlite3.DatabaseError as error:
             raise BadInput(f"{path}: cannot be opened ({error}). Restore it, or give another --out.") from None
 
     def submit(self, kind: Kind, name: str, content: Config) -> Task:
+        """Adds a task to the end of the queue."""
         with self._transaction() as database:
-            if database.execute("SELECT count(*) FROM tasks WHERE status = 'queued'").fetchone()[0] >= MOST_WAITING:
-                raise Full(f"The queue is full: {MOST_WAITING} are waiting. Try again later, or cancel one.")
+            if database.execute("SELECT count(*) FROM tasks WHERE status = 'queued'").fetchone()[0] >= MAX_WAITING:
+                raise Full(f"The queue is full: {MAX_WAITING} are waiting. Try again later, or cancel one.")
             return _insert(database, kind, name, content)
 
     def task(self, id: str) -> Task | None:
+        """Gives the task with this id, if there is one."""
         return next(iter(self._tasks("WHERE id = ?", id)), None)
 
     def tasks(self, kind: Kind, limit: int, offset: int) -> list[Task]:
-        """The newest first."""
+        """Gives a page of the tasks of one kind, the newest first."""
         return self._tasks("WHERE kind = ? ORDER BY position DESC LIMIT ? OFFSET ?", kind, limit, offset)
 
     def content(self, id: str) -> Config:
+        """Gives the job or the sweep that a task runs."""
         with self._transaction() as database:
             return dict(json.loads(database.execute("SELECT content FROM tasks WHERE id = ?", (id,)).fetchone()[0]))
 
     def take(self) -> Task | None:
-        """What was running when the service stopped comes first, then what a window waits for, then the oldest."""
+        """Starts the next task: one that a stop cut off, then one that a window waits for, then the oldest."""
         order = "ORDER BY status = 'running' DESC, deadline IS NULL, position"
         for task in self._tasks(f"WHERE status IN ('queued', 'running') {order} LIMIT 1"):
             start = "UPDATE tasks SET status = 'running', started_at = coalesce(started_at, ?)"
@@ -96,33 +105,37 @@ class State:
         return None
 
     def end(self, id: str, status: TaskStatus, reason: str | None, is_bad_input: bool) -> None:
+        """Records how a task ended. One that was cancelled stays so."""
         ending = "UPDATE tasks SET status = iif(status = 'cancelled', status, ?), reason = ?, is_bad_input = ?"
         self._change(f"{ending}, ended_at = ? WHERE id = ?", status, reason, is_bad_input, time.time(), id)
 
     def cancel(self, id: str) -> None:
-        """One that is running gets its `ended_at` once its best so far is saved."""
+        """Cancels a task. One that is running gets its `ended_at` once its best so far is saved."""
         cancelling = "UPDATE tasks SET status = 'cancelled', ended_at = iif(status = 'queued', ?, NULL)"
         self._change(f"{cancelling} WHERE id = ? AND status IN ('queued', 'running')", time.time(), id)
 
     def end_cancelled(self) -> None:
-        """For those that the service was still stopping when it was stopped itself."""
+        """Ends the tasks that the service was still stopping when it was stopped itself."""
         self._change("UPDATE tasks SET ended_at = ? WHERE status = 'cancelled' AND ended_at IS NULL", time.time())
 
     def add_schedule(self, content: Config) -> StoredSchedule:
+        """Stores a schedule, whose first start is the next one from now."""
         schedule = StoredSchedule(id=_new_id(), content=content, handled=time.time(), missed=None)
         with self._transaction() as database:
-            if database.execute("SELECT count(*) FROM schedules").fetchone()[0] >= MOST_SCHEDULES:
-                raise Full(f"There are {MOST_SCHEDULES} schedules already. Delete one.")
+            if database.execute("SELECT count(*) FROM schedules").fetchone()[0] >= MAX_SCHEDULES:
+                raise Full(f"There are {MAX_SCHEDULES} schedules already. Delete one.")
             row = (schedule.id, json.dumps(content), schedule.handled)
             database.execute("INSERT INTO schedules VALUES (?, ?, ?, NULL)", row)
         return schedule
 
     def schedules(self) -> list[StoredSchedule]:
+        """Gives all schedules, the oldest first."""
         with self._transaction() as database:
             rows = database.execute("SELECT * FROM schedules ORDER BY rowid").fetchall()
         return [StoredSchedule.model_validate(dict(row) | {"content": json.loads(row["content"])}) for row in rows]
 
     def delete_schedule(self, id: str) -> bool:
+        """Deletes a schedule, and tells whether there was one."""
         return self._change("DELETE FROM schedules WHERE id = ?", id)
 
     def advance(self, schedule: StoredSchedule, handled: float, missed: float | None, deadline: float | None) -> None:
@@ -165,7 +178,9 @@ def _insert(
         deadline=deadline,
     )
     row = task.model_dump() | {"content": json.dumps(content)}
-    database.execute(f"INSERT INTO tasks ({', '.join(row)}) VALUES ({', '.join(f':{name}' for name in row)})", row)
+    columns = ", ".join(row)
+    placeholders = ", ".join(f":{column}" for column in row)
+    database.execute(f"INSERT INTO tasks ({columns}) VALUES ({placeholders})", row)
     return task
 
 

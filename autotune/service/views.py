@@ -4,21 +4,23 @@ import contextlib
 import functools
 from pathlib import Path
 
+from autotune.inputs.sweep import Sweep
 from autotune.report.summary import describe_record
 from autotune.service.state import StoredSchedule, Task
 from autotune.service.windows import window_after
 from autotune.spec.data import Candidate, Data
 from autotune.spec.errors import BadInput
 from autotune.spec.record import Record
-from autotune.spec.sweep import Sweep
 from autotune.spec.sweep_summary import JobSummary
 from autotune.store.stored import read_stored
 from autotune.store.sweep_folder import SweepFolder
 
-_MOST_LINES = 200
+_MAX_LINES = 200  # a client polls often, so it misses none
 
 
 class TrialLine(Data):
+    """One trial, as a client's progress shows it."""
+
     number: int
     purpose: str
     status: str
@@ -29,6 +31,8 @@ class TrialLine(Data):
 
 
 class TaskView(Task):
+    """A task with its progress so far."""
+
     trials: int = 0  # launched so far
     best_tokens_per_s: float | None = None
     latest: list[TrialLine] = []
@@ -38,6 +42,8 @@ class TaskView(Task):
 
 
 class ScheduleView(Data):
+    """A schedule with its next window."""
+
     id: str
     name: str
     cron: str
@@ -48,8 +54,10 @@ class ScheduleView(Data):
 
 
 def task_view(task: Task, folder: Path) -> TaskView:
+    """Reads a task's progress from its folder."""
     lines = []
-    for path in sorted(folder.glob("trials/*/record.json" if task.kind == "job" else "*/trials/*/record.json")):
+    pattern = "trials/*/record.json" if task.kind == "job" else "*/trials/*/record.json"
+    for path in sorted(folder.glob(pattern)):
         with contextlib.suppress(BadInput, OSError):  # a schedule's next run may be moving it
             lines.append(_line(path, path.stat().st_mtime_ns))
     launched = [line for line in lines if line.launched]
@@ -59,7 +67,7 @@ def task_view(task: Task, folder: Path) -> TaskView:
         **dict(task),
         trials=len(launched),
         best_tokens_per_s=None if summary else max(speeds, default=None),
-        latest=[] if summary else launched[-_MOST_LINES:],
+        latest=[] if summary else launched[-_MAX_LINES:],
         jobs=summary.jobs if summary else [],
         has_ds_config=(folder / "ds_config.json").exists(),
         has_report=(folder / "report.html").exists(),
@@ -67,6 +75,7 @@ def task_view(task: Task, folder: Path) -> TaskView:
 
 
 def schedule_view(schedule: StoredSchedule) -> ScheduleView:
+    """Works out a schedule's next window."""
     sweep = Sweep(**schedule.content)
     window = window_after(sweep, schedule.handled)
     return ScheduleView(
@@ -82,6 +91,6 @@ def schedule_view(schedule: StoredSchedule) -> ScheduleView:
 
 @functools.lru_cache(maxsize=4096)
 def _line(path: Path, modified: int) -> TrialLine:
-    """Many clients poll, and a record never changes."""
+    """Reads a record once, because many clients poll and a record never changes."""
     record = read_stored(path, Record)
     return TrialLine(**record.model_dump(include=set(TrialLine.model_fields)), text=describe_record(record))

@@ -1,1 +1,1 @@
-"""Plain data and its validation: jobs, knobs, spaces, configs and records."""
+"""The plain data that the tuner and the workers share, and the errors."""

@@ -4,6 +4,13 @@ import difflib
 from collections.abc import Iterable
 
 ZERO = "zero_optimization"
+GLOBAL_BATCH_KEY = "train_batch_size"
+MICRO_BATCH_KEY = "train_micro_batch_size_per_gpu"
+ACCUMULATION_KEY = "gradient_accumulation_steps"
+BATCH_KEYS = (GLOBAL_BATCH_KEY, MICRO_BATCH_KEY, ACCUMULATION_KEY)
+
+# Stricter than difflib's 0.6, because many of DeepSpeed's keys share long parts.
+_MIN_SIMILARITY = 0.8
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -34,7 +41,7 @@ LENIENT = {
     "torch_autocast": _words("dtype enabled lower_precision_safe_modules"),
 }
 
-# In these it refuses one.
+# In these sections it refuses a key that it does not know.
 STRICT = {
     ZERO: _words("""
         allgather_bucket_size allgather_partitions compute_grad_norm contiguous_gradients cpu_offload_use_pin_memory
@@ -90,17 +97,29 @@ REMOVED = {
 
 
 def nearest_key(name: str, known: Iterable[str]) -> str | None:
-    """Only one that is near enough to be a slip of the hand."""
-    return next(iter(difflib.get_close_matches(name.strip().lower(), list(known), n=1, cutoff=0.8)), None)
+    """Gives the known key of which `name` is a slip of the hand, if there is one."""
+    matches = difflib.get_close_matches(name.strip().lower(), list(known), n=1, cutoff=_MIN_SIMILARITY)
+    return matches[0] if matches else None
 
 
 def hint(section: str, name: str) -> str | None:
-    """For a key that `section` does not have: the section that it belongs in, or the key that was meant."""
+    """Says where a key belongs that `section` does not have, or which key was meant."""
     sections = LENIENT | STRICT
-    homes = [home for home in ("", ZERO, "fp16") if name in sections[home]]
-    if homes:
-        return f"It belongs {f'in {homes[0]}' if homes[0] else 'at the top level'}."
-    old_names = {old.rpartition(".")[2]: new for old, new in RENAMED.items() if old.rpartition(".")[0] == section}
-    if meant := nearest_key(name, [*sections.get(section, ()), *old_names]):
-        return f"Did you mean '{old_names.get(meant, meant).rpartition('.')[2]}'?"
-    return None
+    if name in sections[""]:
+        return "It belongs at the top level."
+    for home in (ZERO, "fp16"):
+        if name in sections[home]:
+            return f"It belongs in {home}."
+    new_names = _new_names_in(section)
+    meant = nearest_key(name, [*sections.get(section, ()), *new_names])
+    return f"Did you mean '{new_names.get(meant, meant)}'?" if meant else None
+
+
+def _new_names_in(section: str) -> dict[str, str]:
+    """Gives the current name for each old name in a section."""
+    names = {}
+    for old, new in RENAMED.items():
+        old_section, _, old_name = old.rpartition(".")
+        if old_section == section:
+            names[old_name] = new.rpartition(".")[2]
+    return names

@@ -1,8 +1,11 @@
 """What a dry run tells about a candidate."""
 
+from dataclasses import dataclass
+
 from autotune.spec.data import Candidate, Data, Phase
 
-HOLDER_NAMES = {
+# What device memory can be used for, and how answers name each category.
+CATEGORY_NAMES = {
     "parameters": "parameters",
     "gradients": "gradients",
     "optimizer_state": "optimizer state",
@@ -14,7 +17,7 @@ HOLDER_NAMES = {
 
 
 class Work(Data):
-    """Of one rank."""
+    """What one rank does over some stretch of training, as a dry run counted it."""
 
     operations: int = 0
     flops: int = 0
@@ -33,25 +36,47 @@ class Work(Data):
 
 
 class Timeline(Data):
-    """Device memory over one micro step and the update, as a dry run saw it."""
+    """The device's memory over one micro step and the update, as a dry run saw it."""
 
     phases: list[Phase]  # of each point
-    held: dict[str, list[int]]  # by holder, at each point
+    held: dict[str, list[int]]  # by category, at each point
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """Why a dry run's figures may not be those of the candidate itself."""
+
+    cause: str
+    stand_in: str | None = None  # completes "these are the figures ..."
+
+    @property
+    def text(self) -> str:
+        """The cause and its consequence, for the user."""
+        return f"{self.cause}, so these are the figures {self.stand_in}" if self.stand_in else self.cause
 
 
 class Estimate(Data):
-    """Nothing here is measured."""
+    """A candidate's memory and work by a dry run, and the step time predicted from them. Nothing here is measured."""
 
     knobs: Candidate
     peak_bytes: int
     peak_phase: Phase
     phase_peak_bytes: dict[Phase, int]
-    made_of: dict[str, int]  # at the peak
+    made_of: dict[str, int]  # at the peak, by category
     host_peak_bytes: int  # of tensors, over the ranks of one node
     work: Work  # per optimizer step
     predicted_seconds: dict[str, float]  # per optimizer step, by what takes them
-    caveat: str | None = None  # why this is only the nearest config that can be dry-run
+    caveat: str | None = None  # a `Caveat`'s text
+    caveat_cause: str | None = None
 
     @property
     def step_seconds(self) -> float:
+        """The predicted time of an optimizer step."""
         return sum(self.predicted_seconds.values())
+
+
+@dataclass(frozen=True)
+class NoEstimate:
+    """A dry run could not be made. That says nothing against the candidate, which a trial must judge."""
+
+    reason: str

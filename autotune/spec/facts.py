@@ -9,6 +9,8 @@ Precision = Literal["bf16", "fp16", "fp32"]
 
 
 class ModelFacts(Data):
+    """These are the sizes and the abilities of a model, from which the knobs take their values."""
+
     parameters: int
     trainable_parameters: int
     parameter_sizes: list[int]  # distinct, ascending
@@ -28,6 +30,8 @@ class ModelFacts(Data):
 
 
 class Hardware(Data):
+    """This is what a machine offers to ranks: its devices, its free memory, and the ops that it can build."""
+
     device: DeviceKind
     name: str
     precisions: list[Precision]  # best first

@@ -4,14 +4,18 @@ from typing import Literal
 
 from autotune.spec.data import Candidate, Config, Data, Value
 from autotune.spec.estimate import Timeline
+from autotune.spec.notes import NoteKind
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
+from autotune.spec.stop import StopCause, StopReason
 
 FORMAT = 1
 RunStatus = Literal["ok", "nothing_fits", "interrupted", "failed"]
 
 
 class Best(Record):
+    """The winner's record, with all that is needed to train with it."""
+
     ds_config: Config
     outside_config: list[str]  # what the user must set besides
     confirmed: bool  # at the real accumulation count
@@ -19,7 +23,7 @@ class Best(Record):
 
 
 class SpeedUp(Data):
-    """Over the baseline, with its 95% interval, from the confirmation's runs alone."""
+    """The winner's speed over the baseline's, with its 95% interval, from the confirmation's runs alone."""
 
     ratio: float
     low: float
@@ -28,7 +32,7 @@ class SpeedUp(Data):
 
 
 class Effect(Data):
-    """Of the winner's value for one knob, against another value."""
+    """What the winner's value for one knob gains or costs, against another value."""
 
     knob: str
     value: Value
@@ -41,6 +45,8 @@ class Effect(Data):
 
 
 class Closest(Data):
+    """The trial that missed the limit by the least, in a run where nothing fits."""
+
     number: int
     knobs: Candidate
     where: Literal["device", "host"]
@@ -49,9 +55,12 @@ class Closest(Data):
 
 
 class Outcome(Data):
+    """A run's answer, and the records that it rests on."""
+
     format: int = FORMAT
     status: RunStatus
     reason: str  # why the search ended
+    stop_causes: list[StopCause] = []
     best: Best | None = None
     baseline: Record | None = None
     speed_up: SpeedUp | None = None
@@ -64,3 +73,9 @@ class Outcome(Data):
     confirmation: list[Record] = []
     setup: Setup | None = None  # None if the run ended before the model and the hardware were known
     notes: list[str] = []
+    note_kinds: list[NoteKind] = []
+
+    @property
+    def stop_reason(self) -> StopReason:
+        """Why the run ended."""
+        return StopReason(tuple(self.stop_causes), self.reason)

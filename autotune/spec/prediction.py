@@ -2,17 +2,15 @@
 
 from typing import Literal
 
-from autotune.spec import fit
 from autotune.spec.data import Config, Data
-from autotune.spec.ds_config import build_config
 from autotune.spec.estimate import Estimate, Timeline
+from autotune.spec.notes import NoteKind
 from autotune.spec.outcome import FORMAT, Effect
-from autotune.spec.outside_config import outside_config
 from autotune.spec.setup import Setup
 
 
 class Prediction(Estimate):
-    """An estimate, held against a job's limits."""
+    """An estimate that has been held against a job's limits."""
 
     parameters: int
     trainable_parameters: int
@@ -24,32 +22,21 @@ class Prediction(Estimate):
     ds_config: Config
     outside_config: list[str]
 
-    @classmethod
-    def of(cls, estimate: Estimate, setup: Setup) -> "Prediction":
-        config = build_config(setup, estimate.knobs)
-        return cls(
-            **dict(estimate),
-            parameters=setup.facts.parameters,
-            trainable_parameters=setup.facts.trainable_parameters,
-            fits=fit.share_of_limit(estimate, setup) <= 1 if setup.memory_bytes or setup.host_memory_bytes else None,
-            tight=fit.is_tight(estimate, setup),
-            allowance_bytes=fit.allowance(estimate, setup),
-            predicted_step_seconds=estimate.step_seconds,
-            predicted_tokens_per_s=setup.global_batch * setup.seq_len / estimate.step_seconds,
-            ds_config=config,
-            outside_config=outside_config(estimate.knobs, config, {}),
-        )
-
 
 class EstimateAnswer(Prediction):
+    """The prediction for the one config that `estimate` was asked about."""
+
     format: int = FORMAT
     measured: Literal[False] = False
     setup: Setup
     advice: list[str]  # where it does not fit
     notes: list[str]
+    note_kinds: list[NoteKind] = []
 
 
 class PlanAnswer(Data):
+    """The configs that should fit, by dry runs alone. It is stored as plan.json."""
+
     format: int = FORMAT
     measured: Literal[False] = False
     status: Literal["ok", "nothing_fits"]
@@ -67,3 +54,4 @@ class PlanAnswer(Data):
     setup: Setup
     advice: list[str]
     notes: list[str]
+    note_kinds: list[NoteKind] = []

@@ -1,18 +1,30 @@
 """What a trial leaves behind."""
 
+import enum
 from typing import Literal
 
 from autotune.spec.data import Candidate, Config, Data, Phase
 from autotune.spec.estimate import Estimate
+from autotune.spec.workload import Survey
 
 Status = Literal["ok", "oom", "host_oom", "slow", "timeout", "wrong", "invalid", "failed", "interrupted"]
-Purpose = Literal["search", "confirm", "check", "survey"]
+Purpose = Literal["search", "confirm", "check"]
+OUT_OF_MEMORY: tuple[Status, ...] = ("oom", "host_oom")
+
+
+class FailureKind(enum.Enum):
+    """The errors that a rank knows by their class, so that nobody has to read their message."""
+
+    OUT_OF_MEMORY = "out_of_memory"
+    DEVICE_BUSY = "device_busy"
+    KNOB_IGNORED = "knob_ignored"
 
 
 class Failure(Data):
     """The error that ended one rank."""
 
     message: str
+    kind: FailureKind | None = None  # None for an error that only its message tells about
     traceback: str = ""
     phase: Phase | None = None
     at: float = 0.0  # Unix time
@@ -37,9 +49,12 @@ class RankReport(Data):
     live: Config = {}
     environment: dict[str, str] = {}
     versions: dict[str, str] = {}
+    survey: Survey | None = None  # which a survey's rank gives in the place of measurements
 
 
 class Record(Data):
+    """What is known of one trial, over all its ranks. The search decides from these alone."""
+
     number: int
     knobs: Candidate
     status: Status
@@ -51,6 +66,7 @@ class Record(Data):
     log: str | None = None  # of the rank that failed first, within the run folder
 
     purpose: Purpose = "search"
+    broken_op: str | None = None  # the builder of an op that it needed, and that could not be built
     estimate: Estimate | None = None  # from the dry run
     tokens_per_s_spread: float | None = None  # standard deviation over the timed updates
     update_seconds: list[float] = []
@@ -73,14 +89,21 @@ class Record(Data):
     failed_at: float | None = None
 
     @property
+    def speed(self) -> float:
+        """The tokens per second, or 0 for a trial that has no speed."""
+        return self.tokens_per_s or 0.0
+
+    @property
     def finished(self) -> bool:
-        """An interrupted trial says nothing about its candidate, which may run again."""
+        """Whether it says something about its candidate. That of an interrupted trial may run again."""
         return self.status != "interrupted"
 
     @property
     def trained(self) -> bool:
+        """Whether it trained properly, however slowly."""
         return self.status in ("ok", "slow")
 
     @property
     def out_of_memory(self) -> bool:
-        return self.status in ("oom", "host_oom")
+        """Whether the device's memory or the host's ran out."""
+        return self.status in OUT_OF_MEMORY

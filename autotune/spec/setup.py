@@ -2,19 +2,24 @@
 
 from pydantic import Field
 
-from autotune.spec.cards import Card
 from autotune.spec.data import Config, Data
 from autotune.spec.facts import Hardware, ModelFacts, Precision
+from autotune.spec.gpu import GpuSpec
+from autotune.spec.notes import Note, NoteKind
+from autotune.spec.optimizers import OPTIMIZER_KNOB
+from autotune.spec.parallel import ParallelDims
 from autotune.spec.workload import Factory, Lora, Script
 
 
 class Setup(Data):
+    """Everything about a job that is the same for all of its candidates. It is stored as setup.json."""
+
     model_name: str
     model: Config  # the Hugging Face config; empty for a factory, and for a script's model that we cannot rebuild
     facts: ModelFacts
     hardware: Hardware
-    card: Card
-    gpus: int
+    card: GpuSpec
+    gpus: int  # as it is stored; code asks `dims` for the size that it means
     seq_len: int
     global_batch: int
     precision: Precision
@@ -28,25 +33,52 @@ class Setup(Data):
     assumed_keys: list[str] = []  # of the base config: "auto" there, and only the Trainer's defaults here
     optimizers: list[str] = []  # other algorithms that may be tried
     lora: Lora | None = None
-    factory: Factory | None = Field(None, exclude=True)  # code, which a result must not carry
+    factory: Factory | None = Field(default=None, exclude=True)  # code, which a result must not carry
     script: Script | None = None
     generate: int | None = None  # tokens that evaluation generates
-    absent_knobs: list[str] = []  # that this workload does not have: `attention`, `optimizer` or both
+    absent_knobs: list[str] = []  # that this workload does not have
+
+    @property
+    def dims(self) -> ParallelDims:
+        """How the ranks share the work."""
+        return ParallelDims(self.gpus)
 
     @property
     def device_batch(self) -> int:
-        """Sequences that one device sees in an optimizer step."""
-        return self.global_batch // self.gpus
+        """The number of sequences that one device sees in an update."""
+        return self.dims.replica_batch(self.global_batch)
 
     @property
     def ranks_per_node(self) -> int:
-        return min(self.gpus, self.card.per_node)
+        """The number of ranks that share one host."""
+        return min(self.dims.ranks, self.card.per_node)
+
+    @property
+    def trainable_shard(self) -> int:
+        """The number of trainable parameters that one rank holds under ZeRO."""
+        return self.dims.shard_size(self.facts.trainable_parameters)
+
+    @property
+    def tokens_per_update(self) -> int:
+        """The number of tokens in an update, which no knob changes."""
+        return self.global_batch * self.seq_len
+
+    @property
+    def assumptions(self) -> list[Note]:
+        """The setup's notes, with their kind."""
+        return [Note(NoteKind.ASSUMPTION, text) for text in self.notes]
+
+    @property
+    def has_scripts_optimizer(self) -> bool:
+        """Whether a script trains with an optimizer of its own, which our loop cannot make."""
+        return OPTIMIZER_KNOB in self.absent_knobs
 
     @property
     def can_check(self) -> bool:
         """Whether our own loop can train the same model with the same optimizer, as the same-model check must."""
-        return bool(self.model or self.factory) and "optimizer" not in self.absent_knobs
+        return bool(self.model or self.factory) and not self.has_scripts_optimizer
 
     @property
     def on_cpu(self) -> bool:
+        """Whether the ranks are CPU processes."""
         return self.hardware.device == "cpu"

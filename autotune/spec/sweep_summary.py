@@ -7,7 +7,7 @@ from autotune.spec.outcome import FORMAT, SpeedUp
 
 
 class Change(Data):
-    """Since the sweep's last run. The two speeds are from different times, so a few percent mean nothing."""
+    """How a job's answer differs from the last run's. The two were timed apart, so a few percent mean nothing."""
 
     status_before: str
     tokens_per_s_before: float | None
@@ -18,6 +18,8 @@ class Change(Data):
 
 
 class JobSummary(Data):
+    """One job's line in the summary."""
+
     name: str
     status: Literal["waiting", "ok", "nothing_fits", "interrupted", "failed"] = "waiting"
     reason: str | None = None
@@ -35,10 +37,13 @@ class JobSummary(Data):
 
     @property
     def has_answer(self) -> bool:
+        """Whether the job needs no further start."""
         return self.status in ("ok", "nothing_fits")
 
 
 class SweepSummary(Data):
+    """One run of a sweep, with a line for each job."""
+
     format: int = FORMAT
     name: str
     status: Literal["running", "ok", "failed", "interrupted"]  # failed: some job has no answer
@@ -51,4 +56,5 @@ class SweepSummary(Data):
 
     @property
     def is_finished(self) -> bool:
+        """Whether the run has come to its end, with or without every answer."""
         return self.status in ("ok", "failed")

@@ -9,6 +9,8 @@ Framework = Literal["trainer", "accelerate", "deepspeed"]
 
 
 class Lora(Data):
+    """The LoRA adapters that are trained in the place of the model's own weights."""
+
     rank: int
     targets: list[str] = []  # module names; empty for PEFT's defaults
 
@@ -20,6 +22,14 @@ class Factory(Data):
     pickled: str  # the three of them, in base 64
     digest: str  # the same from one Python session to the next, which the pickle is not
     import_paths: list[str]
+
+
+class Command(Data):
+    """The user's training command, as far as it can be read without loading its launcher."""
+
+    launcher: str  # "python" where there is none
+    words: list[str]  # after the launcher's name
+    environment: dict[str, str]
 
 
 class Launch(Data):
@@ -54,16 +64,19 @@ class Survey(Data):
 
     @property
     def absent_knobs(self) -> list[str]:
-        """The script has a value for them that no knob has."""
+        """The knobs that no candidate has, because none of their values is the script's."""
         return [name for name in ("attention", "optimizer") if name in self.pinned and name not in self.knobs]
 
     @property
     def lengths_vary(self) -> bool:
+        """Whether the batches that were seen differ in length."""
         return self.shortest != self.longest
 
 
 class Script(Data):
+    """The user's script as a workload: how it is started, and what it does."""
+
     launch: Launch
-    survey: Survey | None = None  # None while that is being made
-    is_lean: bool = False  # that survey takes as little memory as it can, because the first ran out
+    survey: Survey
+    is_lean: bool = False  # the survey took as little memory as it could, because the script's own config ran out
     settings: dict[str, str] = {}  # digests of the config files that it names, as they were after the survey

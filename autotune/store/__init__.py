@@ -1,1 +1,1 @@
-"""The run folder."""
+"""The folders of runs, plans and sweeps. They give plain data."""

@@ -12,11 +12,13 @@ from pydantic import BaseModel
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
 from autotune.spec.outcome import FORMAT
+from autotune.store.migrations import migrated
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
 def make_folder(folder: Path) -> None:
+    """Makes a folder for output, or says why that cannot be done."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -25,7 +27,7 @@ def make_folder(folder: Path) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path, user: str, file: str = ".lock") -> Iterator[None]:
-    """The lock dies with the process, so a killed one leaves none."""
+    """Keeps other processes out of the folder. The lock dies with the process, so a killed one leaves none."""
     lock = filelock.FileLock(folder / file, blocking=False)
     make_folder(folder)
     try:
@@ -41,14 +43,21 @@ def locked(folder: Path, user: str, file: str = ".lock") -> Iterator[None]:
 
 
 def read_stored(path: Path, kind: type[Stored]) -> Stored:
+    """Reads a file that this release or an earlier one wrote."""
     content = read_stored_json(path)
     try:
-        return kind.model_validate(content)
-    except ValueError:
+        return kind.model_validate(migrated(kind, content))
+    except (ValueError, TypeError):
         raise _damaged(path) from None
 
 
+def read_if_stored(path: Path, kind: type[Stored]) -> Stored | None:
+    """Reads a file that need not exist yet."""
+    return read_stored(path, kind) if path.exists() else None
+
+
 def read_stored_json(path: Path) -> Config:
+    """Reads a stored file as it stands, and refuses one that is damaged or from a newer release."""
     try:
         content = dict(json.loads(path.read_bytes()))
         is_newer = content.get("format", FORMAT) > FORMAT

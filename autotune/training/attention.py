@@ -1,10 +1,8 @@
-"""Which attention kernel really ran. Asked for sdpa, torch picks one by the mask, the precision and the device."""
+"""Finds out which attention kernel really ran. For sdpa, torch picks one by the mask, the precision and the device."""
 
 from typing import Any
 
 from torch.utils._python_dispatch import TorchDispatchMode
-
-from autotune.spec.data import Config
 
 _KERNELS = {
     "aten::_scaled_dot_product_flash_attention": "flash (torch)",
@@ -15,36 +13,28 @@ _KERNELS = {
 }
 
 
-class _Listener(TorchDispatchMode):
+class KernelListener(TorchDispatchMode):
+    """Notes the attention kernels among the operators that run while it is entered."""
+
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
         super().__init__()
-        self.names: set[str] = set()
+        self._operators: set[str] = set()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        return True
+        return True  # otherwise torch.compile would quietly run eager code
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.names.add(op.name().partition(".")[0])
+        self._operators.add(op.name().partition(".")[0])
         return op(*args, **(kwargs or {}))
 
-
-def note_attention_kernel(engine: Any, live: Config) -> None:
-    """Listens to the engine's first forward pass, and adds `attention_kernel` to `live`."""
-    forward, is_first = engine.forward, True
-
-    def listened_to(*args: Any, **kwargs: Any) -> Any:
-        nonlocal is_first
-        if not is_first:
-            return forward(*args, **kwargs)
-        is_first = False
-        with _Listener() as listener:
-            result = forward(*args, **kwargs)
-        kernels = {_KERNELS[name] for name in listener.names if name in _KERNELS}
-        kernels |= {"flash (flash-attn)" for name in listener.names if "flash_attn" in name}
-        live["attention_kernel"] = " and ".join(sorted(kernels)) or ("eager (unfused)" if "attention" in live else None)
-        return result
-
-    engine.forward = listened_to
+    def kernel(self, has_attention: bool) -> str | None:
+        """Names the kernels that ran, or gives None for a model that is not known to have attention."""
+        kernels = {_KERNELS[name] for name in self._operators if name in _KERNELS}
+        if any("flash_attn" in name for name in self._operators):
+            kernels.add("flash (flash-attn)")
+        if kernels:
+            return " and ".join(sorted(kernels))
+        return "eager (unfused)" if has_attention else None

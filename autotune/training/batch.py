@@ -7,34 +7,48 @@ import torch
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:
+    """Copies a batch, with `function(tensor)` in the place of each tensor."""
     if isinstance(batch, torch.Tensor):
         return function(batch)
     if isinstance(batch, Mapping):
         return {key: map_tensors(function, value) for key, value in batch.items()}
     if isinstance(batch, list | tuple):
         items = [map_tensors(function, item) for item in batch]
-        return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+        is_named_tuple = hasattr(batch, "_fields")
+        return type(batch)(*items) if is_named_tuple else type(batch)(items)
     return batch
 
 
 def main_input(batch: Any) -> torch.Tensor | None:
-    """`input_ids`, or else the first tensor that has a batch dimension."""
+    """Gives `input_ids`, or else the first tensor that has a batch dimension."""
     if isinstance(batch, torch.Tensor):
         return batch if batch.dim() else None
-    parts = [batch.get("input_ids"), *batch.values()] if isinstance(batch, Mapping) else batch
-    found = map(main_input, parts) if isinstance(parts, list | tuple) else []
-    return next((tensor for tensor in found if tensor is not None), None)
+    if isinstance(batch, Mapping):
+        return main_input([batch.get("input_ids"), *batch.values()])
+    if isinstance(batch, list | tuple):
+        for part in batch:
+            tensor = main_input(part)
+            if tensor is not None:
+                return tensor
+    return None
 
 
 def holds_tokens(tensor: torch.Tensor) -> bool:
-    return bool(tensor.dim() == 2 and not tensor.is_floating_point())
+    """Tells whether a tensor looks like a batch of token sequences."""
+    return tensor.dim() == 2 and not tensor.is_floating_point()
 
 
 def stretched(batch: Mapping[str, Any], seq_len: int) -> dict[str, Any]:
-    """A batch with `input_ids`, repeated up to `seq_len`."""
-    shape = batch["input_ids"].shape
-    positions = torch.arange(seq_len, device=batch["input_ids"].device)
-    longer = map_tensors(lambda t: t[:, positions % shape[1]] if t.shape[:2] == shape else t, batch)
+    """Repeats the sequences of a batch that has `input_ids`, up to `seq_len`."""
+    input_ids = batch["input_ids"]
+    samples, length = input_ids.shape[:2]
+    positions = torch.arange(seq_len, device=input_ids.device)
+
+    def stretch(tensor: torch.Tensor) -> torch.Tensor:
+        has_a_value_per_token = tensor.shape[:2] == input_ids.shape
+        return tensor[:, positions % length] if has_a_value_per_token else tensor
+
+    longer = map_tensors(stretch, batch)
     if longer.get("position_ids") is not None:
-        longer["position_ids"] = positions.expand(shape[0], -1)
+        longer["position_ids"] = positions.expand(samples, -1)
     return dict(longer)

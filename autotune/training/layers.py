@@ -5,39 +5,51 @@ from typing import Any
 import torch
 
 
-def is_a(module: Any, class_name: str) -> bool:
-    """By name, because a script may set variables that transformers reads on import, and must import it first."""
+def is_a(module: torch.nn.Module, class_name: str) -> bool:
+    """Works like `isinstance`, by name: a script may set variables that transformers reads, so it imports it first."""
     return any(kind.__name__ == class_name for kind in type(module).__mro__)
 
 
-def hugging_face_part(model: Any) -> Any:
-    """The model itself, or the one inside a wrapper such as PEFT's. None if there is neither."""
-    return next((module for module in model.modules() if is_a(module, "PreTrainedModel")), None)
+def hugging_face_part(model: torch.nn.Module) -> Any:
+    """Gives the Hugging Face model itself, or the one inside a wrapper such as PEFT's, or None if there is neither."""
+    for module in model.modules():
+        if is_a(module, "PreTrainedModel"):
+            return module
+    return None
 
 
-def shape_of(parameter: Any) -> tuple[int, ...]:
-    """Under stage 3 a parameter's own shape is 0."""
+def shape_of(parameter: torch.Tensor) -> tuple[int, ...]:
+    """Gives a parameter's full shape, also under stage 3, where its own shape is 0."""
     return tuple(getattr(parameter, "ds_shape", parameter.shape))
 
 
-def size_of(parameter: Any) -> int:
+def size_of(parameter: torch.Tensor) -> int:
+    """Gives a parameter's full number of elements, also under stage 3."""
     return int(getattr(parameter, "ds_numel", parameter.numel()))
 
 
-def count_parameters(module: Any) -> int:
+def count_parameters(module: torch.nn.Module) -> int:
+    """Counts the elements of all of a module's parameters."""
     return sum(map(size_of, module.parameters()))
 
 
-def layers_of(model: Any) -> list[Any]:
-    """Those that transformers marks, or else the members of the largest stack."""
+def layers_of(model: torch.nn.Module) -> list[Any]:
+    """Gives the layers that transformers marks, or else the members of the largest stack that have parameters."""
     marked = [module for module in model.modules() if is_a(module, "GradientCheckpointingLayer")]
-    stacks = [m for m in model.modules() if isinstance(m, torch.nn.ModuleList | torch.nn.Sequential)]
-    return marked or [layer for layer in max(stacks, key=count_parameters, default=[]) if count_parameters(layer)]
+    if marked:
+        return marked
+    stacks = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList | torch.nn.Sequential)]
+    if not stacks:
+        return []
+    largest = max(stacks, key=count_parameters)
+    return [layer for layer in largest if count_parameters(layer)]
 
 
-def width_of(model: Any) -> int:
-    """The hidden size, or else the shorter side of the largest weight."""
+def width_of(model: torch.nn.Module) -> int:
+    """Gives the hidden size, or else the shorter side of the largest weight."""
     pretrained = hugging_face_part(model)
     stated = getattr(pretrained.config.get_text_config(), "hidden_size", None) if pretrained else None
+    if stated:
+        return stated
     largest = max(model.parameters(), key=size_of, default=torch.empty(1))
-    return stated or min(shape_of(largest)[:2], default=1)
+    return min(shape_of(largest)[:2], default=1)

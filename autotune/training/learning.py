@@ -7,27 +7,31 @@ import deepspeed
 import torch
 
 from autotune.spec.data import Config
-from autotune.spec.optimizer_block import optimizer_is_a_knob
+from autotune.spec.optimizer_config import optimizer_is_a_knob
 from autotune.training.layers import width_of
 
-_SAMPLED_WEIGHTS = 256
+_SAMPLED_WEIGHTS = 256  # of each parameter: enough to see it change, and cheap to copy
+# The check's learning rate. An update moves a layer's output in proportion to its width, so the rate falls with that.
+_MAX_CHECK_RATE = 1e-3
+_CHECK_RATE_TIMES_WIDTH = 0.1
 
 
-def sample_weights(model: Any) -> list[float]:
-    """A few values of each parameter that this rank holds."""
+def sample_weights(model: torch.nn.Module) -> list[float]:
+    """Gives a few values of each parameter that this rank holds."""
     shards = [getattr(parameter, "ds_tensor", parameter).detach() for parameter in model.parameters()]
     return [value for shard in shards for value in shard.reshape(-1)[:_SAMPLED_WEIGHTS].tolist()]
 
 
 def switch_off_randomness(config: Any) -> None:
+    """Sets dropout and the jitter of routers to 0 in a Hugging Face config."""
     for part in (config, config.get_text_config()):
         for key, value in part.to_dict().items():
             if isinstance(value, float) and ("drop" in key or "jitter" in key):
                 setattr(part, key, 0.0)
 
 
-def switch_off_dropout(model: Any) -> None:
-    """In a model that is already built."""
+def switch_off_dropout(model: torch.nn.Module) -> None:
+    """Sets dropout to 0 in a model that is already built."""
     for module in model.modules():
         if isinstance(module, torch.nn.modules.dropout._DropoutNd):
             module.p = 0.0
@@ -36,8 +40,8 @@ def switch_off_dropout(model: Any) -> None:
                 setattr(module, key, 0.0)
 
 
-def seed_by_name(model: Any) -> None:
-    """Under zero.Init the same seed gives other weights, so each parameter is seeded by its name."""
+def seed_by_name(model: torch.nn.Module) -> None:
+    """Initializes each parameter from its name, because under zero.Init one seed for all gives other weights."""
     for name, parameter in model.named_parameters():
         with torch.no_grad(), deepspeed.zero.GatheredParameters(parameter, modifier_rank=0):
             if parameter.dim() > 1:
@@ -47,7 +51,8 @@ def seed_by_name(model: Any) -> None:
                 parameter.fill_(0 if name.endswith("bias") else 1)
 
 
-def check_options(model: Any, ds_config: Config) -> Config:
-    """For the optimizer: a rate at which the loss falls within a few updates, yet smoothly."""
-    width = width_of(model)
-    return {"lr": min(1e-3, 0.1 / width)} if optimizer_is_a_knob(ds_config) else {}
+def check_options(model: torch.nn.Module, ds_config: Config) -> Config:
+    """Gives the optimizer's options for a check: a rate at which the loss falls within a few updates, yet smoothly."""
+    if not optimizer_is_a_knob(ds_config):
+        return {}
+    return {"lr": min(_MAX_CHECK_RATE, _CHECK_RATE_TIMES_WIDTH / width_of(model))}

@@ -1,11 +1,12 @@
-"""Imported by a fork server, so that the processes it starts find the slow imports done."""
+"""Is imported by a fork server, so that the processes it starts find the slow imports done."""
 
 import importlib
 
 for _module in (
     "autotune.training.rank",
-    "autotune.training.loop",
-    "autotune.training.base_check",
+    "autotune.training.workloads.hugging_face",
+    "autotune.training.probes.base_check",
+    "autotune.training.probes.factory",
     "deepspeed.module_inject.auto_ep_layer",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # every engine imports it, and with it torch's compiler
     "transformers.models.auto.modeling_auto",

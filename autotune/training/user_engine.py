@@ -1,34 +1,47 @@
 """Starts the winner's engine in the user's own process."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import deepspeed
+import torch
 import torch.distributed as dist
+from deepspeed import DeepSpeedEngine
 from deepspeed.accelerator import get_accelerator
 
 from autotune.spec.data import Candidate, Config
 from autotune.spec.errors import BadInput
-from autotune.training import ops
+from autotune.training.compat import ops
 from autotune.training.engine import start_engine
 
 _LAUNCHER_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
 def start_user_engine(
-    model: Any, ds_config: Config, knobs: Candidate, gpus: int, parameters: Any, optimizer_options: Config
-) -> Any:
+    model: torch.nn.Module,
+    ds_config: Config,
+    knobs: Candidate,
+    gpus: int,
+    parameters: Iterable[Any] | None,
+    optimizer_options: Config,
+) -> DeepSpeedEngine:
+    """Joins the other ranks, checks that there are as many as were tuned for, and starts the engine."""
     ops.skip_shared_memory_op()
-    if not dist.is_initialized() and not any(name in os.environ for name in _LAUNCHER_VARIABLES):
+    has_launcher = any(name in os.environ for name in _LAUNCHER_VARIABLES)
+    if not dist.is_initialized() and not has_launcher:
         _check_ranks(1, gpus)
-        # A notebook or a plain `python train.py`, where DeepSpeed would go looking for MPI.
-        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
-        dist.init_process_group(
-            get_accelerator().communication_backend_name(), store=dist.HashStore(), rank=0, world_size=1
-        )
+        _become_the_only_rank()
     deepspeed.init_distributed()
     _check_ranks(dist.get_world_size(), gpus)
     return start_engine(model.train(), ds_config, knobs, parameters, optimizer_options)
+
+
+def _become_the_only_rank() -> None:
+    """In a notebook or a plain `python train.py`, DeepSpeed would go looking for MPI."""
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+    backend = get_accelerator().communication_backend_name()
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
 
 def _check_ranks(ranks: int, gpus: int) -> None:

@@ -1,28 +1,38 @@
 """Table cells for the figures that every page shows."""
 
-from collections.abc import Iterable
-
+from autotune.knobs.registry import KNOBS, MAIN_KNOBS, show_value
 from autotune.report.page.render import Cell
 from autotune.spec.data import Candidate
-from autotune.spec.knobs import MAIN_KNOBS, show_value
 from autotune.spec.units import format_size
-
-_KNOBS_IF_THEY_VARY = ("offload_optimizer", "offload_param", "compile", "optimizer")
 
 
 def speed(value: float | None, is_predicted: bool = False, is_extrapolated: bool = False) -> Cell:
-    return Cell(f"{'*' * is_extrapolated}{value:,.0f}", value, is_predicted) if value else Cell("")
+    """Gives the cell for a number of tokens a second."""
+    if not value:
+        return Cell("")
+    mark = "*" if is_extrapolated else ""
+    return Cell(f"{mark}{value:,.0f}", value, is_predicted)
 
 
 def size(value: int | None, is_predicted: bool = False) -> Cell:
+    """Gives the cell for a number of bytes."""
     return Cell(format_size(value), value, is_predicted) if value else Cell("")
 
 
-def telling_knobs(candidates: Iterable[Candidate]) -> list[str]:
-    values = {(name, knobs[name]) for knobs in candidates for name in _KNOBS_IF_THEY_VARY if name in knobs}
-    names = [name for name, _ in values]
-    return [*MAIN_KNOBS, *(name for name in _KNOBS_IF_THEY_VARY if names.count(name) > 1)]
+def knob_columns(candidates: list[Candidate]) -> list[str]:
+    """Names the knobs that get a column: the main ones, and after them the notable ones that vary."""
+    names = list(MAIN_KNOBS)
+    for name, knob in KNOBS.items():
+        if knob.is_main or not knob.is_notable:
+            continue
+        if knob.applied_with:  # it is an option of another knob, and is left to the row's details
+            continue
+        values = {candidate[name] for candidate in candidates if name in candidate}
+        if len(values) > 1:
+            names.append(name)
+    return names
 
 
 def knobs(candidate: Candidate, names: list[str]) -> list[Cell]:
+    """Gives a candidate's cells for the knobs' columns."""
     return [Cell(show_value(candidate.get(name, ""))) for name in names]

@@ -6,8 +6,9 @@ from typing import Literal
 
 import jinja2
 
-from autotune.report.summary import Section
+from autotune.report.summary import Place, Section
 from autotune.spec.data import Config
+from autotune.spec.deepspeed_keys import ZERO
 
 Basis = Literal["measured", "predicted"]
 
@@ -22,7 +23,7 @@ _TEMPLATES = jinja2.Environment(
 
 @dataclass(frozen=True)
 class Figure:
-    """One large number."""
+    """A figure is one large number at the top of a page."""
 
     title: str
     value: str
@@ -33,15 +34,19 @@ class Figure:
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart is a plot with its title, and says whether it shows measurements, predictions or both."""
+
     title: str
     caption: str
     bases: list[Basis]
     plot: Config  # as Plotly takes it
-    rows: int = 0  # of two lines of text, which it must be high enough for
+    rows: int = 0  # it must be high enough for this many labels of two lines each
 
 
 @dataclass(frozen=True)
 class Cell:
+    """A cell is one entry of a table."""
+
     text: str
     order: float | None = None  # to sort by, if it is a number
     is_predicted: bool = False
@@ -51,6 +56,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
+    """A table has rows that the reader can sort by any column."""
+
     title: str
     columns: list[str]
     rows: list[list[Cell]]
@@ -59,6 +66,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Page:
+    """A page holds all that a report shows, from top to bottom."""
+
     headline: str
     job: str
     warnings: list[str] = field(default_factory=list)
@@ -70,19 +79,28 @@ class Page:
     details: list[Section] = field(default_factory=list)
 
 
+def placed(sections: list[Section], place: Place) -> list[Section]:
+    """Gives the sections that belong in one place of a page."""
+    return [section for section in sections if section.place is place]
+
+
 def config_text(config: Config) -> str:
-    """JSON that is short enough to read at a glance, with what was tuned first."""
-    zero = json.dumps(config.get("zero_optimization", {}), indent=2).replace("\n", "\n  ")
-    others = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in config.items() if key != "zero_optimization"]
-    return "{\n  " + ",\n  ".join([f'"zero_optimization": {zero}', *others]) + "\n}"
+    """Gives JSON that is short enough to read at a glance: ZeRO's section first, and then a line for each other key."""
+    zero = json.dumps(config.get(ZERO, {}), indent=2).replace("\n", "\n  ")
+    entries = [f"{json.dumps(ZERO)}: {zero}"]
+    for key, value in config.items():
+        if key != ZERO:
+            entries.append(f"{json.dumps(key)}: {json.dumps(value)}")
+    return "{\n  " + ",\n  ".join(entries) + "\n}"
 
 
 def render_page(page: Page) -> str:
+    """Gives the whole page as one file, with Plotly in it."""
     from plotly.offline import get_plotlyjs
 
     return _TEMPLATES.get_template("page.html").render(page=page, plotly=get_plotlyjs() if page.charts else "")
 
 
 def render_top(page: Page) -> str:
-    """The answer alone, with no script, for a notebook."""
+    """Gives the answer alone, with no script, for a notebook."""
     return _TEMPLATES.get_template("top.html").render(page=page)

@@ -5,137 +5,211 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from autotune.knobs.registry import describe
+from autotune.predict import fit
 from autotune.report import summary
 from autotune.report.page import cells, charts, trial_charts
-from autotune.report.page.render import Cell, Chart, Figure, Page, Table, config_text, render_page
+from autotune.report.page.render import Cell, Chart, Figure, Page, Table, config_text, placed, render_page
 from autotune.report.table import as_csv, trial_table
-from autotune.spec import fit
-from autotune.spec.knobs import describe
+from autotune.spec.atomic import write_text
 from autotune.spec.outcome import Best, Outcome
 from autotune.spec.record import Record
 from autotune.spec.units import format_size
-from autotune.store.atomic import write_text
 
-_AT_THE_TOP = ("Changed", "Set outside the config", "The closest", "What would fit (predicted)", "Last trial")
-_SHOWN_OTHERWISE = ("Job", "Speed against memory")
-_MOST_LOGS, _END_OF_A_LOG = 100, 3000  # bytes
-_CLOSEST_SHOWN = 6
+# These two keep the page small, however many trials fail.
+_MAX_LOGS = 100
+_MAX_LOG_BYTES = 3000
+_MAX_CLOSEST_SHOWN = 6  # as many bars as are easily compared
+_LOG_PATH = re.compile(r"trials/\d+/rank\d+\.log")  # a record must not lead the page to any other file
 
 
 def save_run_reports(folder: Path, outcome: Outcome) -> None:
+    """Writes a run's trials.csv and report.html."""
     write_text(folder / "trials.csv", as_csv(trial_table(outcome.trials)))
     page = replace(top_of_run(outcome), charts=_charts(outcome), table=_table(outcome, folder))
     write_text(folder / "report.html", render_page(page))
 
 
 def top_of_run(outcome: Outcome) -> Page:
-    best, setup = outcome.best, outcome.setup
-    sections = [section for section in summary.sections(outcome) if section.title not in _SHOWN_OTHERWISE]
+    """Lays out a run's answer, without the charts and the table."""
+    best = outcome.best
+    sections = summary.sections(outcome)
     return Page(
         headline=summary.headline(outcome),
-        job=summary.describe_setup(setup) if setup else outcome.reason,
-        warnings=[outcome.reason] * bool(setup and outcome.status == "failed")
-        + [summary.CPU_WARNING] * bool(setup and setup.on_cpu),
+        job=summary.describe_setup(outcome.setup) if outcome.setup else outcome.reason,
+        warnings=_warnings(outcome),
         figures=_figures(outcome, best) if best else [],
-        answer=[section for section in sections if section.title in _AT_THE_TOP],
+        answer=placed(sections, summary.Place.TOP),
         paste=("ds_config.json", config_text(best.ds_config)) if best else None,
-        details=[section for section in sections if section.title not in _AT_THE_TOP],
+        details=placed(sections, summary.Place.BELOW),
     )
 
 
+def _warnings(outcome: Outcome) -> list[str]:
+    if not outcome.setup:
+        return []  # the reason then stands in the job's place
+    warnings = []
+    if outcome.status == "failed":
+        warnings.append(outcome.reason)
+    if outcome.setup.on_cpu:
+        warnings.append(summary.CPU_WARNING)
+    return warnings
+
+
 def _limit(outcome: Outcome) -> int | None:
-    """On tensors."""
-    caps = [record.cap_bytes for record in (outcome.best, *outcome.trials) if record and record.cap_bytes]
-    return caps[0] if caps else fit.room_for_tensors(outcome.setup) if outcome.setup else None
+    """Gives the limit on tensors: the one that the trials had, or else the one that dry runs are held to."""
+    for record in (outcome.best, *outcome.trials):
+        if record and record.cap_bytes:
+            return record.cap_bytes
+    return fit.room_for_tensors(outcome.setup) if outcome.setup else None
 
 
 def _figures(outcome: Outcome, best: Best) -> list[Figure]:
-    baseline, gain, peak, limit = outcome.baseline, outcome.speed_up, best.peak_bytes or 0, _limit(outcome)
-    if gain:
-        value, detail = (
-            f"{gain.ratio:.2f}x",
-            f"95% interval {gain.low:.2f} to {gain.high:.2f}, from {gain.rounds} rounds",
-        )
-    elif baseline and baseline.knobs == best.knobs:
-        value, detail = "none", "nothing clearly beat the baseline"
-    elif baseline and baseline.status == "ok":
-        value, detail = "not confirmed", "the run ended before the two had run in turns"
-    else:
-        value, detail = (
-            "it trains",
-            "the baseline " + ("runs out of memory" if baseline and baseline.out_of_memory else "does not"),
-        )
-    before = f"the baseline: {baseline.tokens_per_s:,.0f}" if baseline and baseline.status == "ok" else ""
-    room = f"of {format_size(limit)}, in {summary.phase_name(best.peak_phase)}" if limit else "no limit was set"
     return [
-        Figure("Speed-up", value, detail, "measured"),
-        Figure(
-            "Tokens a second", f"{best.tokens_per_s:,.0f}", "extrapolated" if best.extrapolated else before, "measured"
-        ),
-        Figure("Peak memory", format_size(peak), room, "measured", peak / limit if limit else None),
+        _speed_up_figure(outcome, best),
+        _speed_figure(best, outcome.baseline),
+        _memory_figure(best, _limit(outcome)),
     ]
 
 
+def _speed_up_figure(outcome: Outcome, best: Best) -> Figure:
+    baseline = outcome.baseline
+    gain = outcome.speed_up
+    if gain:
+        value = f"{gain.ratio:.2f}x"
+        detail = f"95% interval {gain.low:.2f} to {gain.high:.2f}, from {gain.rounds} rounds"
+    elif baseline and baseline.knobs == best.knobs:
+        value = "none"
+        detail = "nothing clearly beat the baseline"
+    elif baseline and baseline.status == "ok":
+        value = "not confirmed"
+        detail = "the run ended before the two had run in turns"
+    elif baseline and baseline.out_of_memory:
+        value = "it trains"
+        detail = "the baseline runs out of memory"
+    else:
+        value = "it trains"
+        detail = "the baseline does not"
+    return Figure("Speed-up", value, detail, "measured")
+
+
+def _speed_figure(best: Best, baseline: Record | None) -> Figure:
+    detail = ""
+    if best.extrapolated:
+        detail = "extrapolated"
+    elif baseline and baseline.status == "ok":
+        detail = f"the baseline: {baseline.speed:,.0f}"
+    return Figure("Tokens a second", f"{best.speed:,.0f}", detail, "measured")
+
+
+def _memory_figure(best: Best, limit: int | None) -> Figure:
+    peak = best.peak_bytes or 0
+    if not limit:
+        return Figure("Peak memory", format_size(peak), "no limit was set", "measured")
+    detail = f"of {format_size(limit)}, in {summary.phase_name(best.peak_phase)}"
+    return Figure("Peak memory", format_size(peak), detail, "measured", peak / limit)
+
+
 def _charts(outcome: Outcome) -> list[Chart]:
-    best, limit, found = outcome.best, _limit(outcome), []
-    if best:
-        found.append(trial_charts.speed_against_memory(outcome, limit))
-    estimates = {f"trial {r.number}": r.estimate for r in outcome.trials if r.estimate and r.out_of_memory}
+    if outcome.best:
+        return _charts_of_an_answer(outcome, outcome.best)
+    return _charts_without_an_answer(outcome)
+
+
+def _charts_of_an_answer(outcome: Outcome, best: Best) -> list[Chart]:
+    limit = _limit(outcome)
+    found = [trial_charts.speed_against_memory(outcome, limit)]
     if outcome.timeline:
-        measured, whose = (best.phase_peak_bytes, "the answer") if best else ({}, "the closest config")
-        found.append(charts.memory_over_a_step(outcome.timeline, measured, limit, whose))
-    elif best and best.estimate:
-        found.append(charts.peaks_by_holder({"answer": best.estimate}, None, "By a dry run."))
-    elif best and best.phase_peak_bytes:
+        found.append(charts.memory_over_a_step(outcome.timeline, best.phase_peak_bytes, limit, "the answer"))
+    elif best.estimate:
+        found.append(charts.peaks_by_category({"answer": best.estimate}, None, "By a dry run."))
+    elif best.phase_peak_bytes:
         found.append(charts.peaks_by_phase(best.phase_peak_bytes, limit))
-    if not best and estimates:
-        smallest = sorted(estimates.items(), key=lambda item: item[1].peak_bytes)[:_CLOSEST_SHOWN]
-        found.append(charts.peaks_by_holder(dict(smallest), limit, "The configs that came closest."))
-    if best:
-        timed = {name: r for name, r in (("baseline", outcome.baseline), ("answer", best)) if r and r.phase_seconds}
-        found.append(
-            charts.time_of_a_step({name: dict(r.phase_seconds.items()) for name, r in timed.items()}, "measured")
-        )
-        found += [charts.knob_effects(outcome.effects, best.peak_bytes or 0)] if outcome.effects else []
-        found.append(trial_charts.progress(outcome.trials))
+    seconds: dict[str, dict[str, float]] = {}
+    for name, record in (("baseline", outcome.baseline), ("answer", best)):
+        if record and record.phase_seconds:
+            seconds[name] = dict(record.phase_seconds.items())
+    found.append(charts.time_of_a_step(seconds, "measured"))
+    if outcome.effects:
+        found.append(charts.knob_effects(outcome.effects, best.peak_bytes or 0))
+    found.append(trial_charts.progress(outcome.trials))
+    return found
+
+
+def _charts_without_an_answer(outcome: Outcome) -> list[Chart]:
+    limit = _limit(outcome)
+    found = []
+    if outcome.timeline:
+        found.append(charts.memory_over_a_step(outcome.timeline, {}, limit, "the closest config"))
+    estimates = {
+        f"trial {record.number}": record.estimate
+        for record in outcome.trials
+        if record.estimate and record.out_of_memory
+    }
+    if estimates:
+        smallest_first = sorted(estimates.items(), key=lambda item: item[1].peak_bytes)
+        closest = dict(smallest_first[:_MAX_CLOSEST_SHOWN])
+        found.append(charts.peaks_by_category(closest, limit, "The configs that came closest."))
     return found
 
 
 def _table(outcome: Outcome, folder: Path) -> Table:
-    names = cells.telling_knobs(record.knobs for record in outcome.trials)
-    with_logs = {record.number for record in [record for record in outcome.trials if record.log][:_MOST_LOGS]}
-    roles = {r.number: role for role, r in (("the baseline", outcome.baseline), ("the answer", outcome.best)) if r}
-
-    def row(record: Record) -> list[Cell]:
-        log = record.log if re.fullmatch(r"trials/\d+/rank\d+\.log", record.log or "") else None
-        end = _end_of(folder / log) if log and record.number in with_logs else ""
-        estimate = record.estimate if not record.launched else None
-        return [
-            Cell(
-                str(record.number),
-                record.number,
-                link=log or (f"trials/{record.number:04}/rank0.log" * record.launched),
-            ),
+    names = cells.knob_columns([record.knobs for record in outcome.trials])
+    log_ends = _log_ends(outcome.trials, folder)
+    rows = [
+        [
+            Cell(str(record.number), record.number, link=_log_link(record)),
             Cell(record.status if record.launched else f"{record.status}, not launched"),
             cells.speed(record.tokens_per_s, is_extrapolated=record.extrapolated),
-            cells.size(estimate.peak_bytes, is_predicted=True) if estimate else cells.size(record.peak_bytes),
+            _peak_cell(record),
             Cell(f"{record.seconds:.1f}", record.seconds) if record.launched else Cell(""),
             *cells.knobs(record.knobs, names),
-            Cell(
-                "; ".join(filter(None, (roles.get(record.number), record.reason))),
-                more="\n\n".join(filter(None, (describe(record.knobs), end))),
-            ),
+            _reason_cell(record, outcome, log_ends.get(record.number)),
         ]
-
+        for record in outcome.trials
+    ]
     columns = ["trial", "status", "tokens/s", "peak", "seconds", *names, "reason"]
     caption = "Click a heading to sort, and a number for its log. ~ is predicted, and * is extrapolated."
-    return Table("Trials", columns, list(map(row, outcome.trials)), caption)
+    return Table("Trials", columns, rows, caption)
+
+
+def _peak_cell(record: Record) -> Cell:
+    if record.estimate and not record.launched:
+        return cells.size(record.estimate.peak_bytes, is_predicted=True)
+    return cells.size(record.peak_bytes)
+
+
+def _reason_cell(record: Record, outcome: Outcome, log_end: str | None) -> Cell:
+    remarks = []
+    if outcome.best and record.number == outcome.best.number:
+        remarks.append("the answer")
+    elif outcome.baseline and record.number == outcome.baseline.number:
+        remarks.append("the baseline")
+    if record.reason:
+        remarks.append(record.reason)
+    details = describe(record.knobs)
+    if log_end:
+        details += f"\n\n{log_end}"
+    return Cell("; ".join(remarks), more=details)
+
+
+def _log_link(record: Record) -> str | None:
+    if record.log and _LOG_PATH.fullmatch(record.log):
+        return record.log
+    return f"trials/{record.number:04}/rank0.log" if record.launched else None
+
+
+def _log_ends(trials: list[Record], folder: Path) -> dict[int, str]:
+    """Gives the end of the log, by trial number, for the first trials that name one."""
+    logs = [(record.number, record.log) for record in trials if record.log]
+    return {number: _end_of(folder / log) for number, log in logs[:_MAX_LOGS] if _LOG_PATH.fullmatch(log)}
 
 
 def _end_of(log: Path) -> str:
     try:
         with log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _END_OF_A_LOG))
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - _MAX_LOG_BYTES))
             return file.read().decode(errors="replace")
     except OSError:
         return ""

@@ -5,20 +5,22 @@ from pathlib import Path
 
 import pandas as pd
 
+from autotune.inputs import clock
+from autotune.knobs.registry import describe
 from autotune.report import sweep as words
 from autotune.report.page import cells, style
 from autotune.report.page.render import Cell, Chart, Page, Table, render_page
 from autotune.report.summary import CPU_WARNING, Section
 from autotune.report.table import as_csv
-from autotune.spec import clock
-from autotune.spec.knobs import describe
+from autotune.spec.atomic import write_text
 from autotune.spec.sweep_summary import JobSummary, SweepSummary
 from autotune.spec.units import format_duration
-from autotune.store.atomic import write_text
 
 
 def save_sweep_reports(folder: Path, summary: SweepSummary) -> None:
-    write_text(folder / "summary.csv", as_csv(pd.DataFrame(map(words.csv_row, summary.jobs)).convert_dtypes()))
+    """Writes a sweep's summary.csv and report.html."""
+    table = pd.DataFrame([words.csv_row(job) for job in summary.jobs]).convert_dtypes()
+    write_text(folder / "summary.csv", as_csv(table))
     write_text(folder / "report.html", render_page(_page(summary)))
 
 
@@ -27,13 +29,16 @@ def _page(summary: SweepSummary) -> Page:
     trained = [job for job in summary.jobs if job.tokens_per_s]
     lacking = [f"{job.name}: {job.reason or job.status}" for job in summary.jobs if not job.has_answer]
     columns = ["job", "status", "tokens/s", "speed-up", "peak", "trials", "against the last run", "notes"]
+    warnings = list(summary.notes)
+    if any(job.versions.get("device") == "CPU" for job in summary.jobs):
+        warnings.insert(0, CPU_WARNING)
     return Page(
         headline=words.sweep_headline(summary),
         job=f"Started {clock.show_moment(summary.started_at, clock.zone_of(None))}, and took {took}",
-        warnings=[CPU_WARNING] * any(job.versions.get("device") == "CPU" for job in summary.jobs) + summary.notes,
+        warnings=warnings,
         answer=[Section("Without an answer", lacking)],
         charts=[_speeds(trained)] if trained else [],
-        table=Table("Jobs", columns, list(map(_row, summary.jobs)), "A job's name opens its own report."),
+        table=Table("Jobs", columns, [_row(job) for job in summary.jobs], "A job's name opens its own report."),
     )
 
 
@@ -53,8 +58,8 @@ def _speeds(jobs: list[JobSummary]) -> Chart:
 
 
 def _row(job: JobSummary) -> list[Cell]:
-    gain, ratio = job.speed_up, job.change.speed_ratio if job.change else None
-    notes = words.changes(job.change)[1:] if job.has_answer else [job.reason or ""]
+    gain = job.speed_up
+    ratio = job.change.speed_ratio if job.change else None
     return [
         Cell(job.name, link=f"{job.name}/report.html" if job.trials else None),
         Cell(job.status),
@@ -63,5 +68,11 @@ def _row(job: JobSummary) -> list[Cell]:
         cells.size(job.peak_bytes),
         Cell(str(job.trials), job.trials),
         Cell(f"{ratio:.2f}x", ratio) if ratio else Cell(""),
-        Cell("; ".join(notes), more=describe(job.knobs)),
+        Cell(_notes(job), more=describe(job.knobs)),
     ]
+
+
+def _notes(job: JobSummary) -> str:
+    if not job.has_answer:
+        return job.reason or ""
+    return "; ".join(words.differences(job.change)) if job.change else ""

@@ -1,0 +1,67 @@
+"""The export for LLaMA-Factory."""
+
+from pathlib import Path
+
+from autotune.export import recipes, trainer_settings
+from autotune.export.bundle import CONFIG_FILE, Bundle, as_json, as_yaml, shell
+from autotune.export.winner import ALL_LINEAR, Winner
+from autotune.spec.data import Config
+
+RECIPE_FILE = "llama_factory.yaml"
+_ATTENTIONS = {"eager": "disabled", "sdpa": "sdpa", "flash_attention_2": "fa2"}
+
+
+def bundle(winner: Winner, folder: Path) -> Bundle:
+    """Gives the config, and the keys for the user's training YAML."""
+    config, learning = trainer_settings.agreeing(winner)
+    recipe = {"deepspeed": str(folder / CONFIG_FILE)} | _tuned_keys(winner) | _adapter_keys(winner) | learning
+    launcher = {
+        "FORCE_TORCHRUN": "1",
+        "NPROC_PER_NODE": str(winner.setup.ranks_per_node),
+        "NNODES": str(winner.nodes),
+        "OPTIM_TORCH": "0",  # or its launcher replaces the allocator's settings
+    }
+    return Bundle(
+        files={CONFIG_FILE: as_json(config), RECIPE_FILE: as_yaml(recipe, "Put these keys in your training YAML.")},
+        steps=[f"Put the keys of {RECIPE_FILE} in your training YAML, in place of any that it has already."],
+        command=shell(winner.best.environment | launcher, ["llamafactory-cli", "train", "train.yaml"]),
+        cautions=_cautions(winner) + trainer_settings.cautions(winner, learning),
+    )
+
+
+def _cautions(winner: Winner) -> list[str]:
+    cautions = []
+    if winner.client_optimizer == "adam_mini":
+        cautions.append("Install adam-mini 1.0.3: later ones fail under ZeRO. It is right on one node only.")
+    if winner.offloads_activations:
+        cautions.append("use_unsloth_gc stands in for offloaded checkpoints. It is not the code that was measured.")
+    return cautions + recipes.cautions(winner, "LLaMA-Factory")
+
+
+def _tuned_keys(winner: Winner) -> Config:
+    keys = {
+        "cutoff_len": winner.setup.seq_len,
+        "per_device_train_batch_size": winner.micro_batch,
+        "gradient_accumulation_steps": winner.accumulation,
+        "disable_gradient_checkpointing": not winner.checkpoint_every,
+        "use_reentrant_gc": False,
+        "use_unsloth_gc": winner.offloads_activations,
+        "flash_attn": _ATTENTIONS.get(winner.attention or ""),
+        "torch_compile": winner.compiles,
+        "optim": recipes.optimizer(winner),
+    }
+    if winner.client_optimizer == "adam_mini":
+        keys["use_adam_mini"] = True
+    return {name: value for name, value in keys.items() if value is not None}
+
+
+def _adapter_keys(winner: Winner) -> Config:
+    if not winner.setup.lora:
+        return {"finetuning_type": "full"}  # its default is lora
+    keys: Config = {"finetuning_type": "lora", "lora_rank": winner.setup.lora.rank}
+    targets = recipes.lora_targets(winner)
+    if targets == [ALL_LINEAR]:
+        keys["lora_target"] = "all"
+    elif targets:
+        keys["lora_target"] = ",".join(targets)
+    return keys

@@ -1,0 +1,89 @@
+"""The export for the Hugging Face Trainer."""
+
+import json
+import shlex
+from pathlib import Path
+
+from autotune.export import trainer_settings
+from autotune.export import tuned_module as module
+from autotune.export.bundle import CONFIG_FILE, Bundle, as_json, code, shell, torchrun_options
+from autotune.export.winner import Winner
+from autotune.knobs.registry import show_value
+from autotune.spec.data import Config
+
+ARGUMENTS_FILE = "training_args.json"
+_UNNAMED_OPTIMIZERS = ("adamw_fused", "adam_mini")  # the Trainer has no name for these, so tuned.py hands them over
+
+
+def bundle(winner: Winner, folder: Path) -> Bundle:
+    """Gives the config, the Trainer's arguments, and a `tuned.py` for what no argument sets."""
+    config, learning = trainer_settings.agreeing(winner)
+    arguments = {"deepspeed": str(folder / CONFIG_FILE)} | _tuned_arguments(winner) | learning
+    return Bundle(
+        files={
+            CONFIG_FILE: as_json(config),
+            ARGUMENTS_FILE: as_json(arguments),
+            module.MODULE_FILE: module.module_text(winner, "trainer", arguments_file=ARGUMENTS_FILE),
+        },
+        steps=[
+            "In your script, in this order:",
+            *code(
+                "import tuned",
+                "arguments = TrainingArguments(output_dir=..., **tuned.ARGUMENTS)",
+                module.loading_line(winner),
+                "trainer = Trainer(model, arguments, ..., **tuned.trainer_options(model, arguments))",
+            ),
+            "A script that reads its TrainingArguments from the command line takes these last:",
+            *code(_flags(arguments)),
+        ],
+        command=shell(winner.best.environment, ["torchrun", *torchrun_options(winner), "train.py"], folder),
+        cautions=_not_arguments(winner) + trainer_settings.cautions(winner, arguments),
+    )
+
+
+def _tuned_arguments(winner: Winner) -> Config:
+    checkpoints = bool(winner.checkpoint_every) and winner.is_hugging_face
+    arguments: Config = {
+        "per_device_train_batch_size": winner.micro_batch,
+        "gradient_accumulation_steps": winner.accumulation,
+        "activation_checkpointing": checkpoints,
+    }
+    if checkpoints:
+        arguments["activation_checkpointing_kwargs"] = {
+            "use_reentrant": False,
+            "every_n_layers": winner.checkpoint_every,
+            "offload": winner.offloads_activations,
+        }
+    arguments["torch_compile"] = winner.compiles
+    optimizer = trainer_settings.optimizer_argument(winner)
+    if optimizer:
+        arguments["optim"] = optimizer
+    if winner.setup.on_cpu:
+        arguments["use_cpu"] = True
+    return arguments
+
+
+def _flags(arguments: Config) -> str:
+    words = []
+    for name, value in arguments.items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        words += [f"--{name}", text]
+    return shlex.join(words)
+
+
+def _not_arguments(winner: Winner) -> list[str]:
+    """Gives a caution that names what a script would miss if it took only the flags."""
+    settings = []
+    if winner.attention:
+        settings.append(f"attention ({winner.attention})")
+    if winner.setup.lora:
+        settings.append("LoRA")
+    if winner.checkpoint_every and not winner.is_hugging_face:
+        settings.append("checkpointing of this model")
+    if winner.client_optimizer in _UNNAMED_OPTIMIZERS:
+        settings.append(f"the optimizer ({winner.client_optimizer})")
+    for knob in winner.knobs_with_code:
+        settings.append(f"{knob.name} ({show_value(winner.best.knobs[knob.name])})")
+    if not settings:
+        return []
+    return [f"No Trainer argument sets {', '.join(settings)}. Use {module.MODULE_FILE}, or do the same yourself."]

@@ -1,0 +1,62 @@
+"""Makes `tuned.py` from its template, and the lines of a user's script that call it."""
+
+import jinja2
+
+from autotune.export.bundle import CONFIG_FILE
+from autotune.export.winner import ALL_LINEAR, Winner
+from autotune.spec.optimizers import CLIENT_CLASSES
+
+MODULE_FILE = "tuned.py"
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("autotune", "export"),
+    autoescape=False,  # it is Python and no HTML, so `repr` does the escaping
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["repr"] = repr
+
+
+def module_text(winner: Winner, framework: str, **framework_values: object) -> str:
+    """Gives the text of `tuned.py`. `framework_values` are what the template needs for this framework alone."""
+    optimizer_settings = {"weight_decay": 0.0} | winner.client_settings
+    optimizer_settings.pop("lr", None)  # it is a parameter of `make_optimizer`
+    return _TEMPLATES.get_template("tuned.py.jinja").render(
+        winner=winner,
+        framework=framework,
+        config_file=CONFIG_FILE,
+        dtype=_DTYPES[winner.setup.precision],
+        lora_targets=_peft_targets(winner),
+        client_classes=CLIENT_CLASSES,
+        optimizer_settings=optimizer_settings,
+        **framework_values,
+    )
+
+
+def loading_line(winner: Winner, target: str = "model") -> str:
+    """Gives the line with which a user's script gets the tuned model."""
+    if not winner.is_hugging_face:
+        return f"{target} = tuned.prepare_model(YOUR_MODEL)"
+    model = winner.setup.model
+    is_seq2seq = model.get("is_encoder_decoder") or "num_decoder_layers" in model
+    model_class = "AutoModelForSeq2SeqLM" if is_seq2seq else "AutoModelForCausalLM"
+    return f"{target} = tuned.load_model({model_class}, YOUR_MODEL)"
+
+
+def optimizer_call(winner: Winner, model: str = "model") -> str:
+    """Gives the call with which a user's script makes the tuned optimizer."""
+    if "lr" in winner.client_settings:
+        return f"tuned.make_optimizer({model})"
+    return f"tuned.make_optimizer({model}, lr=YOUR_RATE)"
+
+
+def _peft_targets(winner: Winner) -> str | list[str] | None:
+    """Gives PEFT's `target_modules`, where None stands for its default."""
+    lora = winner.setup.lora
+    if not lora or not lora.targets:
+        return None
+    if lora.targets == [ALL_LINEAR]:
+        return ALL_LINEAR
+    return lora.targets

@@ -1,0 +1,160 @@
+"""The winning candidate, in the terms that every export needs."""
+
+import copy
+import math
+from collections.abc import Container
+from dataclasses import dataclass
+
+from autotune.knobs.families.model import ATTENTION, CHECKPOINTING, COMPILE, OFFLOAD_ACTIVATIONS
+from autotune.knobs.families.offload import OFFLOADS
+from autotune.knobs.families.optimizer import OPTIMIZER
+from autotune.knobs.families.zero import ZERO_STAGE
+from autotune.knobs.knob import Knob
+from autotune.knobs.registry import is_optional, knobs_in
+from autotune.spec.data import Config, flatten, get_key, set_key
+from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, MICRO_BATCH_KEY, ZERO
+from autotune.spec.notes import Note
+from autotune.spec.optimizer_config import CLIENT_OPTIMIZER
+from autotune.spec.outcome import Best
+from autotune.spec.setup import Setup
+
+DEEPSPEEDS_CLIPPING = 1.0  # what it clips to when the config does not say
+ALL_LINEAR = "all-linear"  # PEFT's word for adapting every linear layer
+_RATE_AND_DECAY_KEYS = ("optimizer.params.lr", "optimizer.params.weight_decay")
+_STOCK_KEYS = ("gradient_clipping", "optimizer.params.betas", "optimizer.params.eps")
+
+
+@dataclass(frozen=True)
+class Winner:
+    """A run's best config, together with the job that it won and the run's notes."""
+
+    best: Best
+    setup: Setup
+    notes: list[Note]
+
+    @property
+    def zero_stage(self) -> int:
+        """The ZeRO stage."""
+        return ZERO_STAGE.of(self.best.knobs)
+
+    @property
+    def micro_batch(self) -> int:
+        """The number of samples that a rank takes in one forward pass."""
+        return int(self.best.ds_config[MICRO_BATCH_KEY])
+
+    @property
+    def accumulation(self) -> int:
+        """The number of micro steps in an update."""
+        return int(self.best.ds_config[ACCUMULATION_KEY])
+
+    @property
+    def nodes(self) -> int:
+        """The number of hosts that the ranks are on."""
+        return math.ceil(self.setup.dims.ranks / self.setup.ranks_per_node)
+
+    @property
+    def checkpoint_every(self) -> int:
+        """The n of "every n-th layer is checkpointed", or 0 if none is."""
+        return CHECKPOINTING.every(self.best.knobs)
+
+    @property
+    def offloads_activations(self) -> bool:
+        """Whether the checkpoints are kept on the host."""
+        return CHECKPOINTING.is_on(self.best.knobs) and OFFLOAD_ACTIVATIONS.is_on(self.best.knobs)
+
+    @property
+    def compiles(self) -> bool:
+        """Whether the model is compiled."""
+        return COMPILE.is_on(self.best.knobs)
+
+    @property
+    def attention(self) -> str | None:
+        """The attention implementation, or None if the model has no such setting."""
+        return self._word_for(ATTENTION)
+
+    @property
+    def is_hugging_face(self) -> bool:
+        """Whether the model is one of transformers'."""
+        return bool(self.setup.model or self.setup.facts.attentions)
+
+    @property
+    def has_optimizer_block(self) -> bool:
+        """Whether DeepSpeed makes the optimizer from its config."""
+        return bool(self.best.ds_config.get("optimizer"))
+
+    @property
+    def optimizer(self) -> str | None:
+        """The optimizer that ran, or None if it is the user's own."""
+        return self._word_for(OPTIMIZER)
+
+    @property
+    def client_optimizer(self) -> str | None:
+        """The optimizer that the framework must make. None where DeepSpeed does, or where it is the user's own."""
+        return None if self.has_optimizer_block else self.optimizer
+
+    @property
+    def client_settings(self) -> Config:
+        """The settings of the client optimizer, as far as the user's config stated them."""
+        settings = get_key(self.best.ds_config, f"{CLIENT_OPTIMIZER}.params", {})
+        return {name: value for name, value in settings.items() if not self._is_assumed(f"optimizer.params.{name}")}
+
+    @property
+    def knobs_with_code(self) -> list[Knob]:
+        """The knobs that bring lines of their own for `tuned.py`."""
+        return [knob for knob in knobs_in(self.best.knobs) if knob.model_code(self.best.knobs[knob.name])]
+
+    @property
+    def model_code(self) -> list[str]:
+        """The lines with which those knobs apply their values to `model`."""
+        lines = []
+        for knob in self.knobs_with_code:
+            lines += knob.model_code(self.best.knobs[knob.name])
+        return lines
+
+    @property
+    def knobs_left_to_the_user(self) -> list[Knob]:
+        """The knobs whose values no export applies: they are not in the config, have no code, and are no default.
+
+        Only an optional knob can be one, because each framework's export knows those of the first release.
+        """
+        left = []
+        for knob in knobs_in(self.best.knobs):
+            if not is_optional(knob.name) or knob.key or knob in self.knobs_with_code:
+                continue
+            default = knob.base_value(self.setup) if knob.default is None else knob.resolve(knob.default, self.setup)
+            if self.best.knobs[knob.name] != default:
+                left.append(knob)
+        return left
+
+    @property
+    def assumed(self) -> Config:
+        """The values in the config that are stand-ins for the user's own."""
+        return {key: value for key, value in flatten(self.best.ds_config).items() if self._is_assumed(key)}
+
+    def config(self, auto_keys: Container[str] = ()) -> Config:
+        """Gives the DeepSpeed config, with "auto" again in those of `auto_keys` that were only assumed."""
+        config = copy.deepcopy(self.best.ds_config)
+        config.pop(CLIENT_OPTIMIZER, None)
+        # Spelt out, because Lightning and earlier DeepSpeeds have other defaults than the ones that were measured.
+        config.setdefault("gradient_clipping", DEEPSPEEDS_CLIPPING)
+        for offload in OFFLOADS:
+            if get_key(config, offload.key, offload.off_value) != offload.off_value:
+                config[ZERO][offload.name].setdefault("pin_memory", True)
+        for key in self.assumed:
+            if key in auto_keys:
+                set_key(config, key, "auto")
+        return config
+
+    def _word_for(self, knob: Knob) -> str | None:
+        return str(self.best.knobs[knob.name]) if knob.name in self.best.knobs else None
+
+    def _is_assumed(self, key: str) -> bool:
+        if key in self.setup.assumed_keys:
+            return True
+        if key in _RATE_AND_DECAY_KEYS:
+            return not self._user_gave_an_optimizer()
+        return self.setup.base_is_stock and key in _STOCK_KEYS
+
+    def _user_gave_an_optimizer(self) -> bool:
+        base = self.setup.base
+        return not self.setup.base_is_stock and bool(base.get("optimizer") or base.get(CLIENT_OPTIMIZER))

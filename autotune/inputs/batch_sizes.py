@@ -1,0 +1,80 @@
+"""The global batch and the baseline's micro batch, from whatever a job and its base config state."""
+
+import math
+
+from autotune.inputs.base.base_config import stated
+from autotune.inputs.job import Job
+from autotune.knobs.families.batch import MICRO_BATCH, why_not_micro_batch
+from autotune.spec.data import Config, Value
+from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, GLOBAL_BATCH_KEY, MICRO_BATCH_KEY
+from autotune.spec.errors import BadInput
+from autotune.spec.parallel import ParallelDims
+
+# Where nothing states a global batch. It leaves the search a choice of four micro batches.
+DEFAULT_ACCUMULATION = 8
+
+
+def base_micro_batch(base: Config, global_batch: int, dims: ParallelDims) -> int | None:
+    """Gives the micro batch that the base config states or implies, or None if it leaves that open."""
+    micro_batch = stated(base, MICRO_BATCH_KEY)
+    if micro_batch:
+        return int(micro_batch)
+    stated_global_batch = stated(base, GLOBAL_BATCH_KEY)
+    accumulation = stated(base, ACCUMULATION_KEY)
+    if not stated_global_batch and not accumulation:
+        return None
+    if accumulation is None and ACCUMULATION_KEY in base:  # it is "auto", where a missing one would mean 1
+        return None
+    min_global_batch = dims.global_batch(micro_batch=1, accumulation=accumulation or 1)
+    micro_batch, rest = divmod(stated_global_batch or global_batch, min_global_batch)
+    return None if rest else int(micro_batch)
+
+
+def global_batch_of(job: Job, base: Config, dims: ParallelDims) -> int:
+    """Gives the job's global batch, or raises `BadInput` if the ranks or a given micro batch cannot make it."""
+    global_batch = int(job.global_batch or _base_global_batch(job, base, dims) or _default_batch(job, base, dims))
+    _check_divisible(global_batch, dims)
+    _check_micro_batch(job.set.get(MICRO_BATCH.name), "set", global_batch, dims)
+    if MICRO_BATCH.name in job.baseline:
+        _check_micro_batch(job.baseline[MICRO_BATCH.name], "baseline", global_batch, dims)
+    else:
+        source = "the base config (override it with --baseline)"
+        _check_micro_batch(base_micro_batch(base, global_batch, dims), source, global_batch, dims)
+    return global_batch
+
+
+def _base_global_batch(job: Job, base: Config, dims: ParallelDims) -> int | None:
+    global_batch = stated(base, GLOBAL_BATCH_KEY)
+    if global_batch:
+        return int(global_batch)
+    micro_batch = stated(base, MICRO_BATCH_KEY)
+    accumulation = stated(base, ACCUMULATION_KEY)
+    if job.base is not None and ACCUMULATION_KEY not in base:
+        accumulation = 1  # as DeepSpeed reads the user's own config; the stock config leaves it open
+    if micro_batch and accumulation:
+        return dims.global_batch(micro_batch, accumulation)
+    return None
+
+
+def _default_batch(job: Job, base: Config, dims: ParallelDims) -> int:
+    """Gives a global batch that suits every micro batch which the user has named."""
+    named = [stated(base, MICRO_BATCH_KEY), job.set.get(MICRO_BATCH.name), job.baseline.get(MICRO_BATCH.name)]
+    common_multiple = math.lcm(*(int(micro_batch) for micro_batch in named if micro_batch))
+    return dims.global_batch(common_multiple, stated(base, ACCUMULATION_KEY) or DEFAULT_ACCUMULATION)
+
+
+def _check_divisible(global_batch: int, dims: ParallelDims) -> None:
+    below = dims.replica_batch(global_batch) * dims.data
+    if below == global_batch:
+        return
+    above = below + dims.data
+    nearest = f"{below} or {above}" if below else str(above)
+    raise BadInput(f"global_batch: {dims.data} ranks cannot divide {global_batch}. The nearest is {nearest}.")
+
+
+def _check_micro_batch(micro_batch: Value | None, source: str, global_batch: int, dims: ParallelDims) -> None:
+    if not micro_batch:
+        return
+    reason = why_not_micro_batch(int(micro_batch), global_batch, dims)
+    if reason:
+        raise BadInput(f"{source}: {MICRO_BATCH.name}={micro_batch}: {reason}.")

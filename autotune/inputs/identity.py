@@ -1,0 +1,64 @@
+"""What makes two jobs the same job.
+
+A job's default folder is named by a hash of its identity, and starting the job again resumes what is in that folder.
+So a job keeps its identity in every later release, whatever keys and knobs have been added since.
+"""
+
+import hashlib
+import json
+
+from autotune.inputs.job import Job
+from autotune.inputs.space_file import named_spaces
+from autotune.knobs.knob import Listing
+from autotune.knobs.registry import is_optional
+from autotune.spec.data import Config
+
+# The keys and the named spaces of release 0.1.0. Never add to these lists.
+_FIRST_KEYS = {
+    "command",
+    "seq_len",
+    "global_batch",
+    "gpus",
+    "memory",
+    "host_memory",
+    "precision",
+    "baseline",
+    "set",
+    "lora_rank",
+    "lora_targets",
+    "optimizers",
+    "generate",
+    "nvme_path",
+    "seed",
+}
+_FIRST_SPACES = {"default", "low_memory", "quick", "zero3"}
+
+# These may change between one start of a run and the next.
+_FREE_KEYS = {"gpu", "warm_start", "trials", "time", "trial_timeout", "out", "ray_address", "server"}
+# These name files or functions, which count by their content.
+_CONTENT_KEYS = {"model", "batches", "loss", "base", "space"}
+
+_HASH_LENGTH = 8  # hex digits in a folder's name
+
+
+def identity_of(job: Job, model: Config, base: Config, listing: Listing, code_digest: str | None) -> Config:
+    """Gives the job's identity as plain JSON data. A key that came after the first release counts only if it is set."""
+    first_keys = job.model_dump(include=_FIRST_KEYS)
+    later_keys = job.model_dump(exclude=_FIRST_KEYS | _FREE_KEYS | _CONTENT_KEYS, exclude_defaults=True)
+    content = {"model": model, "base": base, "space": _space_identity(job.space, listing), "code": code_digest}
+    return dict(json.loads(json.dumps(first_keys | later_keys | content, default=str)))
+
+
+def short_hash(identity: Config) -> str:
+    """Gives the part of a default folder's name that tells jobs of one model apart."""
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    return digest[:_HASH_LENGTH]
+
+
+def _space_identity(space: str | Config, listing: Listing) -> Listing | str:
+    """A user's own space counts in full. Ours may gain lines, which must not make another job of one that names it."""
+    if isinstance(space, dict) or space not in named_spaces():
+        return listing
+    if space in _FIRST_SPACES:
+        return {name: values for name, values in listing.items() if not is_optional(name)}
+    return space

@@ -1,0 +1,178 @@
+"""A job with its files read, and the step from there to a setup."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from autotune.inputs import job_defaults
+from autotune.inputs.base.base_config import filled, stated
+from autotune.inputs.base.base_file import BaseFile, read_base
+from autotune.inputs.batch_sizes import base_micro_batch, global_batch_of
+from autotune.inputs.command.script_files import scripts_digest
+from autotune.inputs.factory import pack_factory
+from autotune.inputs.identity import identity_of, short_hash
+from autotune.inputs.job import Job
+from autotune.inputs.model_config import read_model_config
+from autotune.inputs.space_file import read_space
+from autotune.inputs.workload_keys import check_workload
+from autotune.knobs.families.model import ATTENTION
+from autotune.knobs.knob import Listing
+from autotune.knobs.space import Space
+from autotune.predict.gpus import spec_of
+from autotune.spec.data import Config
+from autotune.spec.deepspeed_keys import GLOBAL_BATCH_KEY, MICRO_BATCH_KEY
+from autotune.spec.facts import Hardware, ModelFacts
+from autotune.spec.gpu import GpuSpec
+from autotune.spec.parallel import ParallelDims
+from autotune.spec.setup import Setup
+from autotune.spec.workload import Factory, Lora, Script, Survey
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A job together with the content of the files that it names."""
+
+    job: Job
+    model: Config  # the Hugging Face config, or empty if there is none
+    base: Config  # with its "auto" values; after a survey, the script's own
+    listing: Listing
+    base_file: BaseFile
+    factory: Factory | None = None
+    script: Script | None = None  # once it has been surveyed
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, job: Job, check_batch: bool = True) -> "Inputs":
+        """Reads the job's files, and checks everything that can be checked without loading torch."""
+        check_workload(job)
+        base_file = read_base(job.base)
+        inputs = cls(job, model={}, base=base_file.config, listing=read_space(job.space), base_file=base_file)
+        if job.gpus and check_batch and not job.command:
+            inputs.check_batch(job.gpus)
+        if callable(job.model):
+            return replace(inputs, factory=pack_factory(job.model, job.batches, job.loss))
+        if isinstance(job.model, Factory):
+            return replace(inputs, factory=job.model)
+        if job.model:
+            return replace(inputs, model=read_model_config(job.model))
+        return inputs
+
+    @property
+    def model_name(self) -> str:
+        """The name by which answers and folders know the workload."""
+        if self.job.command:
+            scripts = [word for word in self.job.command if word.endswith(".py")]
+            return scripts[0] if scripts else "script"
+        if self.factory:
+            return self.factory.name
+        if isinstance(self.job.model, str):
+            return self.job.model
+        return str(self.model["model_type"])
+
+    @property
+    def survey(self) -> Survey | None:
+        """What the job's script does when left to itself, once that is known."""
+        return self.script.survey if self.script else None
+
+    @property
+    def lora(self) -> Lora | None:
+        """The adapters that the script has, or that the job asks for."""
+        if self.survey:
+            return self.survey.lora
+        if self.job.lora_rank:
+            return Lora(rank=self.job.lora_rank, targets=self.job.lora_targets)
+        return None
+
+    @property
+    def fixed_global_batch(self) -> int | None:
+        """The global batch, or None where it follows the number of ranks."""
+        return self.job.global_batch or stated(self.base, GLOBAL_BATCH_KEY)
+
+    def changed(self, **changes: Any) -> "Inputs":
+        """Gives these inputs with other values for keys of the job, for asking what would be."""
+        listing = read_space(changes["space"]) if "space" in changes else self.listing
+        return replace(self, job=self.job.model_copy(update=changes), listing=listing)
+
+    def identity(self) -> Config:
+        """Gives what makes two jobs the same job."""
+        return identity_of(self.job, self.model, self.base, self.listing, self._code_digest())
+
+    def folder(self) -> Path:
+        """Gives the run's folder: the one that the job names, or else one that only this job has."""
+        if self.job.out:
+            return Path(self.job.out)
+        name = Path(self.model_name).name.removesuffix(".py")
+        return Path("runs") / f"{name}-{short_hash(self.identity())}"
+
+    def check_batch(self, gpus: int) -> None:
+        """Raises `BadInput` if this many ranks cannot make the job's global batch."""
+        global_batch_of(self.job, self.base, ParallelDims(gpus))
+
+    def space(self, setup: Setup) -> Space:
+        """Gives the candidates of this job."""
+        return Space(setup, self.listing, self.job.baseline, self.job.set)
+
+    def setup(self, facts: ModelFacts, hardware: Hardware, gpus: int, per_node: int | None = None) -> Setup:
+        """Fills in whatever the job leaves open, and notes what was assumed."""
+        job = self.job
+        dims = ParallelDims(gpus)
+        notes = [*self.base_file.warnings, *self.notes]
+
+        precision = job_defaults.precision_of(job, self.base, hardware)
+        base, assumed = filled(self.base, facts.hidden_size, precision)
+        if assumed:
+            values = ", ".join(f"{key}={value}" for key, value in assumed.items())
+            notes.append(f'These were "auto" and now hold the Trainer\'s defaults. Put yours in: {values}.')
+
+        global_batch = global_batch_of(job, self.base, dims)
+        micro_batch = base_micro_batch(self.base, global_batch, dims)
+        if micro_batch:
+            base[MICRO_BATCH_KEY] = micro_batch
+        if not job.global_batch:
+            notes.append(f"The global batch is {global_batch}. Give --global-batch for another.")
+
+        seq_len = job_defaults.seq_len_of(job, facts, self.script is not None, notes)
+        memory_bytes = job_defaults.memory_limit_of(job, hardware, dims, notes)
+        return Setup(
+            model_name=self.model_name,
+            model=self.model,
+            facts=facts,
+            hardware=hardware,
+            card=self._gpu_spec(hardware, per_node),
+            gpus=gpus,
+            seq_len=seq_len,
+            global_batch=global_batch,
+            precision=precision,
+            memory_bytes=memory_bytes,
+            host_memory_bytes=job_defaults.host_memory_limit_of(job, hardware),
+            base=base,
+            base_is_stock=job.base is None,
+            nvme_path=job_defaults.nvme_path_of(job, base),
+            seed=job.seed,
+            notes=notes,
+            assumed_keys=self.survey.auto_keys if self.survey else list(assumed),
+            optimizers=job.optimizers,
+            lora=self.lora,
+            generate=job.generate,
+            factory=self.factory,
+            script=self.script,
+            absent_knobs=self._absent_knobs(facts),
+        )
+
+    def _code_digest(self) -> str | None:
+        if self.factory:
+            return self.factory.digest
+        return scripts_digest(self.job.command) if self.job.command else None
+
+    def _gpu_spec(self, hardware: Hardware, per_node: int | None) -> GpuSpec:
+        named = self.job.gpu
+        spec = named if named and named.name == hardware.name else spec_of(hardware)
+        return spec.model_copy(update={"per_node": per_node or spec.per_node})
+
+    def _absent_knobs(self, facts: ModelFacts) -> list[str]:
+        absent = []
+        if not facts.attentions:
+            absent.append(ATTENTION.name)
+        if self.survey:
+            absent += self.survey.absent_knobs
+        return absent

@@ -1,0 +1,218 @@
+"""What the user wants tuned: a job file, command-line options or Python arguments."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from autotune.inputs import job_values as values
+from autotune.inputs.job_key import DRY_RUNS, JOB_COMMANDS, RUN, SEARCHES, Key
+from autotune.inputs.validation import PlaceOfKey, validated
+from autotune.spec.data import Config, Data
+from autotune.spec.optimizers import ALGORITHMS
+
+_KEYS_THAT_NAME_FILES = ("model", "base", "space")
+_UNITS = {"memory": "B", "host_memory": "B", "time": "s", "trial_timeout": "s"}
+_OR_CONTENT = "The content itself may stand here too."
+
+
+class Job(Data):
+    """A job as its user gave it, with every value checked and no file read yet.
+
+    A field here is all that a new key needs to be in job files, the Python API, the commands' options and the schema.
+    """
+
+    model: Annotated[
+        values.Model | None,
+        Key("Hub id, or a folder with a config.json. No weights are needed.", "ID|DIR", in_a_file=_OR_CONTENT),
+    ] = None
+    batches: Annotated[
+        values.PythonOnlyFunction,
+        Key("A function that gives batches of a size, where the model is a function.", commands=()),
+    ] = None
+    loss: Annotated[
+        values.PythonOnlyFunction,
+        Key("A function that gives a batch's loss, where the model is a function.", commands=()),
+    ] = None
+    command: Annotated[
+        values.Words | None,
+        Key("Your own training command, in place of a model.", commands=()),  # `run` takes it after `--`
+    ] = None
+    seq_len: Annotated[
+        values.Count | None,
+        Key("The longest sequence.", "N"),
+    ] = None
+    global_batch: Annotated[
+        values.Count | None,
+        Key("Sequences per optimizer step, over all devices.", "N"),
+    ] = None
+    gpus: Annotated[
+        values.Count | None,
+        Key("Ranks of one trial (default: every GPU). Without GPUs, CPU processes.", "N"),
+    ] = None
+    gpu: Annotated[
+        values.Gpu | None,
+        Key(
+            "The card to assume, like A100-80GB (default: this machine's device).",
+            "NAME",
+            commands=DRY_RUNS,
+            in_a_file="It is for estimate and plan, and may also be a card's figures.",
+        ),
+    ] = None
+    memory: Annotated[
+        values.Size | None,
+        Key("Limit per device, like 40GiB (default: 95% of what is free).", "SIZE"),
+    ] = None
+    host_memory: Annotated[
+        values.Size | None,
+        Key("Limit per node (default: 95% of what is free).", "SIZE"),
+    ] = None
+    precision: Annotated[
+        values.PrecisionName | None,
+        Key("What to train in (default: the base config's, else the device's best).", "bf16|fp16|fp32"),
+    ] = None
+    base: Annotated[
+        values.TextOrContent | None,
+        Key(
+            "Your DeepSpeed or Accelerate config, and the baseline (default: stock ZeRO-3).",
+            "FILE",
+            in_a_file=_OR_CONTENT,
+        ),
+    ] = None
+    baseline: Annotated[
+        values.KnobValues,
+        Key("What you run today outside the base config.", "KNOB=VALUE", is_repeatable=True),
+    ] = {}
+    space: Annotated[
+        values.TextOrContent,
+        Key(
+            "What to search: default, quick, zero3, low_memory, or a file.",
+            "NAME|FILE",
+            commands=SEARCHES,
+            in_a_file=_OR_CONTENT,
+        ),
+    ] = "default"
+    set: Annotated[
+        values.KnobValues,
+        Key("Pin a knob.", "KNOB=VALUE", is_repeatable=True),
+    ] = {}
+    lora_rank: Annotated[
+        values.Count | None,
+        Key("Train LoRA adapters of this rank.", "N"),
+    ] = None
+    lora_targets: Annotated[
+        values.Names,
+        Key("The modules that get adapters (default: PEFT's for the model).", "A,B"),
+    ] = []
+    optimizers: Annotated[
+        values.Optimizers,
+        Key(f"Also try: {', '.join(ALGORITHMS)}.", "A,B"),
+    ] = []
+    generate: Annotated[
+        values.Count | None,
+        Key("Evaluation generates this many tokens: count that in the peak.", "N"),
+    ] = None
+    nvme_path: Annotated[
+        values.Text | None,
+        Key("Where NVMe offload may write.", "DIR", commands=(*JOB_COMMANDS, "serve")),
+    ] = None
+    trials: Annotated[
+        values.Count | None,
+        Key(
+            "Most search trials to launch, the baseline included.",
+            "N",
+            commands=SEARCHES,
+            meaning_in={"plan": "Stop refining after this many dry runs."},
+        ),
+    ] = None
+    time: Annotated[
+        values.Seconds | None,
+        Key("Deadline for everything, like 30m.", "DURATION", commands=(*SEARCHES, "sweep")),
+    ] = None
+    trial_timeout: Annotated[
+        values.Seconds | None,
+        Key("A trial with no progress for this long is hung.", "DURATION", commands=RUN),
+    ] = None
+    seed: Annotated[
+        values.Seed,
+        Key("Seed of the search, the weights and the batches.", "N"),
+    ] = 0
+    warm_start: Annotated[
+        values.Text | None,
+        Key("The run folder of a similar job, to start from.", "DIR", commands=RUN),
+    ] = None
+    out: Annotated[
+        values.Text | None,
+        Key(
+            "The run folder. The same job on the same folder resumes.",
+            "DIR",
+            commands=SEARCHES,
+            meaning_in={"plan": "For its report and its first config (default: under runs/)."},
+        ),
+    ] = None
+    ray_address: Annotated[
+        values.Text | None,
+        Key("An existing Ray cluster (default: a private one).", "ADDR", commands=(*RUN, "serve")),
+    ] = None
+    server: Annotated[
+        values.Text | None,
+        Key("Run on a tuning service. Its token is in AUTOTUNE_TOKEN.", "URL", commands=RUN),
+    ] = None
+
+
+def job_keys() -> dict[str, Key]:
+    """Gives each field's `Key`, by the field's name."""
+    keys = {}
+    for name, field in Job.model_fields.items():
+        (keys[name],) = [item for item in field.metadata if isinstance(item, Key)]
+    return keys
+
+
+def read_job(file: str | os.PathLike[str] | None, options: Config) -> Job:
+    """Reads the job in `file`, and lays `options` over it."""
+    from autotune.inputs.text.files import read_yaml  # here, because `--help` needs `Job` and none of the parsers
+
+    given = parse_job(options)
+    if file is None:
+        return given
+    path = Path(file).expanduser()
+    document = read_yaml(path)
+    return laid_over(parse_job(document.content, document.place, path.parent), given)
+
+
+def parse_job(content: Config, place: PlaceOfKey | None = None, folder: Path | None = None) -> Job:
+    """Checks a job's keys. If they come from a file, `place` says where each stands, and `folder` is the file's."""
+    job = validated(Job, content, "a job", place)
+    return _with_files_in(folder, job) if folder else job
+
+
+def laid_over(below: Job, above: Job) -> Job:
+    """Gives `below` with the keys that `above` sets. Their knobs are merged."""
+    changes = {key: getattr(above, key) for key in above.model_fields_set}
+    changes["set"] = below.set | above.set
+    changes["baseline"] = below.baseline | above.baseline
+    return below.model_copy(update=changes)
+
+
+def job_content(job: Job) -> Config:
+    """Gives the job as JSON that `parse_job` reads back. A model that is a function travels apart."""
+    left_out = {"batches", "loss", "gpu"}
+    if callable(job.model):
+        left_out.add("model")
+    content = job.model_dump(exclude_defaults=True, exclude=left_out)
+    for key, unit in _UNITS.items():
+        if key in content:
+            content[key] = f"{content[key]:f}{unit}"
+    return content
+
+
+def _with_files_in(folder: Path, job: Job) -> Job:
+    """A file that a job file names is looked for beside it first."""
+    found = {}
+    for key in _KEYS_THAT_NAME_FILES:
+        name = getattr(job, key)
+        if not isinstance(name, str):
+            continue
+        path = folder / name
+        if path.is_file() or (path / "config.json").is_file():
+            found[key] = str(path)
+    return job.model_copy(update=found)

@@ -1,0 +1,1 @@
+"""Reads JSON, Hjson and YAML as people write them, and remembers where each key stands."""

@@ -1,0 +1,1 @@
+"""The settings that can be searched, and the space of their values for one job."""

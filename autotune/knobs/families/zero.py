@@ -1,0 +1,257 @@
+"""ZeRO's stage, and the sizes of its buffers."""
+
+import bisect
+import math
+from collections.abc import Sequence
+
+from autotune.knobs.kinds import FlagKnob, SizeKnob
+from autotune.knobs.knob import Knob, Knobs
+from autotune.spec.data import Candidate, Config, Value, get_key
+from autotune.spec.deepspeed_keys import ZERO
+from autotune.spec.errors import BadInput
+from autotune.spec.setup import Setup
+from autotune.spec.units import parse_count
+
+SHARDED_STAGES = (1, 2, 3)
+_DEEPSPEEDS_BUCKET = 500_000_000
+_NO_LIMIT = 1 << 62
+# The Trainer fills the persistence threshold with this many times the hidden size, which covers norms and biases.
+_VECTOR_IN_HIDDEN_SIZES = 10
+
+
+class ZeroStage(Knob):
+    """Chooses what ZeRO shards. It is the first knob, because it decides which of the others apply."""
+
+    name = "zero_stage"
+    meaning = "What is sharded: nothing (0), optimizer state (1), gradients too (2), parameters too (3)."
+    default = 0
+    key = f"{ZERO}.stage"
+    is_ordered = False  # a higher stage need be neither slower nor smaller
+    shows_in_counted_work = True
+    unexplained_speed = 0.05  # each stage runs other code of DeepSpeed's
+    followers = ("optimizer", "offload_optimizer")
+    is_main = True
+
+    def of(self, candidate: Knobs) -> int:
+        """Gives the candidate's stage."""
+        return int(candidate[self.name])
+
+    def parse(self, value: object) -> Value:
+        stage = parse_count(value)
+        if stage > 3:
+            raise BadInput(f"'{value}' is not a ZeRO stage, which goes from 0 to 3. The nearest is 3.")
+        return stage
+
+    def auto_values(self, setup: Setup) -> Sequence[Value]:
+        return self.stages
+
+    def applies(self, earlier: Knobs) -> bool:
+        return True
+
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+        stage = self.of(candidate)
+        remedies = {}
+        if stage < 3:
+            remedies["parameters"] = "zero_stage=3"
+        if stage < 2:
+            remedies["gradients"] = "zero_stage=2 or 3"
+        if stage < 1:
+            remedies["optimizer_state"] = "zero_stage=1 or higher"
+        return remedies
+
+    def write(self, config: Config, candidate: Candidate, setup: Setup) -> None:
+        super().write(config, candidate, setup)
+        if self.of(candidate) != 3:
+            return
+        zero = config[ZERO]
+        if get_key(setup.base, self.key) != 3:
+            zero["stage3_gather_16bit_weights_on_model_save"] = True  # or saving writes no loadable weights
+        if setup.facts.expert_blocks and "leaf_module" not in zero:
+            # Ranks that route to different experts would gather different parameters, and hang.
+            zero["leaf_module"] = {"classes": setup.facts.expert_blocks}
+
+    def user_steps(self, candidate: Candidate, config: Config) -> list[str]:
+        if self.of(candidate) == 3:
+            return ["start-up: hold an HfDeepSpeedConfig(config) while the model loads (the Trainer does)"]
+        return []
+
+
+class PrefetchBucketSize(SizeKnob):
+    """Sets how far ahead stage 3 gathers parameters."""
+
+    name = "prefetch_bucket_size"
+    meaning = "Parameters gathered ahead of their use."
+    default = 50_000_000
+    key = f"{ZERO}.stage3_prefetch_bucket_size"
+    stages = (3,)
+    auto_sizes = (0, "0.5 layers", "layer", "4 layers")
+
+    def effect(self, value: Value, setup: Setup) -> Value:
+        return min(int(value), 2 * setup.facts.parameters)  # it can reach through the forward and the backward pass
+
+    def moderate_value(self, setup: Setup) -> Value:
+        return setup.facts.layer_parameters
+
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+        if candidate.get(self.name):
+            return dict.fromkeys(("parameters", "communication_buffers"), f"a smaller {self.name}")
+        return {}
+
+
+class MaxLiveParameters(SizeKnob):
+    """Caps stage 3's prefetching. It limits nothing else, whatever its name suggests."""
+
+    name = "max_live_parameters"
+    meaning = "Gathered parameters above which prefetching pauses."
+    default = 1_000_000_000
+    key = f"{ZERO}.stage3_max_live_parameters"
+    stages = (3,)
+    auto_sizes = (0, "2 layers", "model")
+
+    def effect(self, value: Value, setup: Setup) -> Value:
+        return min(int(value), setup.facts.parameters)
+
+    def is_moot(self, earlier: Knobs, setup: Setup) -> bool:
+        return earlier[PrefetchBucketSize.name] == 0
+
+    def moderate_value(self, setup: Setup) -> Value:
+        return _NO_LIMIT  # the prefetch bucket is cap enough
+
+
+class MaxReuseDistance(SizeKnob):
+    """Sets how long stage 3 keeps a gathered parameter for its next use."""
+
+    name = "max_reuse_distance"
+    meaning = "A gathered parameter is kept if it is needed again within this many parameters."
+    default = 1_000_000_000
+    key = f"{ZERO}.stage3_max_reuse_distance"
+    stages = (3,)
+    auto_sizes = (0, "4 layers", "model", "4 models")
+
+    def effect(self, value: Value, setup: Setup) -> Value:
+        # A step visits a parameter up to three times, and a tied one more often.
+        return min(int(value), 4 * setup.facts.parameters)
+
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+        return {"parameters": f"a smaller {self.name}"} if candidate.get(self.name) else {}
+
+
+class ParamPersistenceThreshold(SizeKnob):
+    """Sets which parameters are too small for stage 3 to shard."""
+
+    name = "param_persistence_threshold"
+    meaning = "Parameters up to this size stay gathered on every device."
+    default = 100_000
+    key = f"{ZERO}.stage3_param_persistence_threshold"
+    stages = (3,)
+
+    def auto_values(self, setup: Setup) -> Sequence[Value]:
+        sizes = setup.facts.parameter_sizes
+        vectors = [size for size in sizes if size <= self.moderate_value(setup)]
+        in_layers = [size for size in sizes if size <= setup.facts.layer_parameters]
+        return [0, max(vectors, default=0), max(in_layers, default=0), sizes[-1]]
+
+    def effect(self, value: Value, setup: Setup) -> Value:
+        return bisect.bisect_right(setup.facts.parameter_sizes, int(value))  # how many of the sizes persist
+
+    def moderate_value(self, setup: Setup) -> int:
+        return _VECTOR_IN_HIDDEN_SIZES * setup.facts.hidden_size
+
+
+class ReduceBucketSize(SizeKnob):
+    """Sets the size of the buffer in which gradients are reduced."""
+
+    name = "reduce_bucket_size"
+    meaning = "Gradient elements reduced at once. The bucket is allocated in full."
+    default = _DEEPSPEEDS_BUCKET
+    key = f"{ZERO}.reduce_bucket_size"
+    stages = SHARDED_STAGES
+    min_size = 1
+
+    def auto_values(self, setup: Setup) -> Sequence[Value]:
+        # The bucket is allocated in full, so one larger than the gradients, or than DeepSpeed's default, only costs.
+        largest = min(setup.facts.trainable_parameters, _DEEPSPEEDS_BUCKET)
+        layer = setup.facts.layer_parameters
+        return [min(size, largest) for size in (max(1, layer // 4), layer, 4 * layer, largest)]
+
+    def moderate_value(self, setup: Setup) -> Value:
+        return setup.facts.layer_parameters
+
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+        return {"communication_buffers": f"a smaller {self.name}"}
+
+
+class AllgatherBucketSize(SizeKnob):
+    """Is accepted because many configs have it. A test holds that it still does nothing."""
+
+    name = "allgather_bucket_size"
+    meaning = "Parameters gathered at once after an update."
+    default = _DEEPSPEEDS_BUCKET
+    key = f"{ZERO}.allgather_bucket_size"
+    stages = (1, 2)
+    is_inert = True
+    lean_value = None
+
+    def parse(self, value: object) -> Value:
+        return 2 * math.ceil(parse_count(value, 1) / 2)  # DeepSpeed wants it even
+
+
+class SubGroupSize(SizeKnob):
+    """Sets how much of a rank's shard stage 3 updates at once, and so the size of the update's temporaries."""
+
+    name = "sub_group_size"
+    meaning = "Parameters that the optimizer updates at once."
+    default = 1_000_000_000
+    key = f"{ZERO}.sub_group_size"
+    stages = (3,)
+
+    def auto_values(self, setup: Setup) -> Sequence[Value]:
+        return [max(1, setup.trainable_shard // parts) for parts in (16, 4, 1)]
+
+    def effect(self, value: Value, setup: Setup) -> Value:
+        return min(int(value), setup.trainable_shard)
+
+
+class OverlapComm(FlagKnob):
+    """Lets ZeRO communicate on a stream of its own."""
+
+    name = "overlap_comm"
+    meaning = "Reduce gradients while the backward pass goes on. Doubles the bucket in stages 1 and 2."
+    default = None  # it follows the stage
+    key = f"{ZERO}.overlap_comm"
+    stages = SHARDED_STAGES
+    off_value = None  # stage 0 has nothing to overlap, so it agrees with either pin
+    lean_value = False
+    unexplained_speed = 0.04  # the prediction only assumes how much is hidden
+    is_notable = False
+
+    def base_value(self, setup: Setup) -> Value | None:
+        stated = super().base_value(setup)
+        return ZERO_STAGE.base_value(setup) == 3 if stated is None else stated
+
+    def is_moot(self, earlier: Knobs, setup: Setup) -> bool:
+        return ZERO_STAGE.of(earlier) == 3 and setup.on_cpu  # a CPU has no streams
+
+    def moderate_value(self, setup: Setup) -> Value:
+        return not setup.on_cpu
+
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+        if ZERO_STAGE.of(candidate) < 3 and candidate.get(self.name):
+            return {"communication_buffers": f"{self.name}=false"}
+        return {}
+
+
+ZERO_STAGE = ZeroStage()
+SUB_GROUP_SIZE = SubGroupSize()
+ALLGATHER_BUCKET_SIZE = AllgatherBucketSize()
+KNOBS = (
+    ZERO_STAGE,
+    PrefetchBucketSize(),
+    MaxLiveParameters(),
+    MaxReuseDistance(),
+    ParamPersistenceThreshold(),
+    ReduceBucketSize(),
+    ALLGATHER_BUCKET_SIZE,
+    SUB_GROUP_SIZE,
+    OverlapComm(),
+)

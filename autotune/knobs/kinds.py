@@ -1,0 +1,67 @@
+"""The kinds of value that several knobs share: a flag, one of some words, or a number of parameters."""
+
+import re
+from collections.abc import Sequence
+
+from autotune.knobs.knob import Knob
+from autotune.spec.data import Value
+from autotune.spec.errors import BadInput, suggest
+from autotune.spec.setup import Setup
+from autotune.spec.units import parse_count, parse_flag
+
+_SHARE_OF_MODEL = re.compile(r"(?P<count>\d+\.?\d*)?\s*(?P<unit>layer|model)s?")
+
+
+class FlagKnob(Knob):
+    """A knob that is true or false, and false unless something sets it."""
+
+    default: Value | None = False
+    off_value: Value | None = False
+
+    def parse(self, value: object) -> Value:
+        return parse_flag(value)
+
+    def auto_values(self, setup: Setup) -> Sequence[Value]:
+        return [False, True]
+
+
+class WordKnob(Knob):
+    """A knob whose value is one of a few `words`."""
+
+    words: tuple[str, ...]
+    is_ordered = False
+
+    def parse(self, value: object) -> Value:
+        word = str(value).strip().lower()
+        if word not in self.words:
+            raise BadInput(f"'{value}' is not a valid value. {suggest(word, self.words)}")
+        return word
+
+    def auto_values(self, setup: Setup) -> Sequence[Value]:
+        return self.words
+
+
+class SizeKnob(Knob):
+    """A knob that counts parameters. A user may give it as a share of the model, such as '2 layers'."""
+
+    min_size = 0
+    auto_sizes: tuple[Value, ...] = ()
+    lean_value: Value | None = 0  # the search takes the space's nearest value, which is its smallest
+    shows_in_counted_work = True
+    is_notable = False
+
+    def parse(self, value: object) -> Value:
+        text = str(value).strip().lower()
+        if _SHARE_OF_MODEL.fullmatch(text):
+            return text
+        return parse_count(value, self.min_size)
+
+    def auto_values(self, setup: Setup) -> Sequence[Value]:
+        return [self.resolve(size, setup) for size in self.auto_sizes]
+
+    def resolve(self, value: Value, setup: Setup) -> Value:
+        share = _SHARE_OF_MODEL.fullmatch(str(value))
+        if not share:
+            return value
+        unit = setup.facts.layer_parameters if share["unit"] == "layer" else setup.facts.parameters
+        return max(1, round(float(share["count"] or 1) * unit))

@@ -1,0 +1,57 @@
+"""Whether an estimate fits, before anything has been measured. docs/dry-runs.md gives the basis of the allowances."""
+
+from autotune.spec.estimate import Estimate
+from autotune.spec.setup import Setup
+from autotune.spec.units import GIB
+
+# These two are published measurements.
+CONTEXT_BYTES = int(0.6 * GIB)  # CUDA's context, with its kernels
+NCCL_BYTES = int(1.5 * GIB)
+FRAGMENTATION = 0.05  # of the allocated peak; an assumption
+TIGHT_SHARE = 0.9  # of the limit; above it, an error in the allowances could decide the fit
+
+
+def outside_allocator(setup: Setup) -> int:
+    """Gives the bytes of a GPU that a rank takes outside torch's allocator."""
+    if setup.on_cpu:
+        return 0
+    if setup.dims.ranks == 1:
+        return CONTEXT_BYTES
+    return CONTEXT_BYTES + NCCL_BYTES
+
+
+def room_for_tensors(setup: Setup) -> int | None:
+    """Gives what the limit leaves to the allocator, or None without a limit."""
+    if not setup.memory_bytes:
+        return None
+    return max(1, setup.memory_bytes - outside_allocator(setup))
+
+
+def allowance(estimate: Estimate, setup: Setup) -> int:
+    """Gives the bytes that a device needs beyond the tensors."""
+    if setup.on_cpu:
+        return 0
+    return outside_allocator(setup) + int(FRAGMENTATION * estimate.peak_bytes)
+
+
+def host_load(estimate: Estimate, setup: Setup) -> float:
+    """Gives the share of the host's limit that is taken, which is 0 without a limit."""
+    if not setup.host_memory_bytes:
+        return 0.0
+    return estimate.host_peak_bytes / setup.host_memory_bytes
+
+
+def _device_load(estimate: Estimate, setup: Setup) -> float:
+    if not setup.memory_bytes:
+        return 0.0
+    return (estimate.peak_bytes + allowance(estimate, setup)) / setup.memory_bytes
+
+
+def share_of_limit(estimate: Estimate, setup: Setup) -> float:
+    """Gives the share of the tighter limit that is taken. It fits up to 1."""
+    return max(_device_load(estimate, setup), host_load(estimate, setup))
+
+
+def is_tight(estimate: Estimate, setup: Setup) -> bool:
+    """Tells whether an estimate is so close to a limit, on either side, that only a trial can tell."""
+    return TIGHT_SHARE < share_of_limit(estimate, setup) <= 1 + FRAGMENTATION

@@ -1,0 +1,162 @@
+"""Explores a space on dry runs."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from autotune.knobs.families.batch import MICRO_BATCH
+from autotune.knobs.families.model import CHECKPOINTING
+from autotune.knobs.families.optimizer import FUSED_TORCH_ADAM, OPTIMIZER
+from autotune.knobs.families.zero import ZERO_STAGE
+from autotune.knobs.space import Identity, Space
+from autotune.search import study
+from autotune.search.starting_points import OFFLOAD_STEPS, lean, moderate
+from autotune.spec.data import Candidate
+from autotune.spec.estimate import Estimate, NoEstimate
+from autotune.spec.optimizers import ADAMW, algorithm_in
+from autotune.spec.setup import Setup
+
+Estimating = Callable[[Setup, Candidate], Estimate | NoEstimate]
+Item = TypeVar("Item")
+
+_LEADERS = 3  # whose neighbours are looked at; with fewer, a wave would stay within one stage
+_SHARE_OF_NEIGHBOURS = 0.75  # in a wave; the rest is Optuna's, which can leave the leaders' surroundings
+_SHOWN_TO_OPTUNA = 150  # of the latest findings, so that a wave's cost does not grow with the run
+
+
+class Explorer:
+    """Dry-runs candidates, each at most once, and keeps what it found."""
+
+    def __init__(
+        self, space: Space, estimating: Estimating, load: Callable[[Estimate], float], cores: Callable[[], int]
+    ) -> None:
+        """`load` is at most 1 for what fits. `cores` is how many dry runs may go on at once."""
+        self.space = space
+        self.found: dict[Identity, Estimate] = {}
+        self.failed: dict[Identity, tuple[Candidate, str]] = {}  # could not be dry-run, and why
+        self.invalid = {space.identity(candidate): (candidate, reason) for candidate, reason in space.invalid}
+        self._estimating, self._load, self._cores = estimating, load, cores
+
+    def knows(self, candidate: Candidate) -> bool:
+        """Tells whether the candidate has been looked at."""
+        identity = self.space.identity(candidate)
+        return identity in self.found or identity in self.failed or identity in self.invalid
+
+    def look(self, candidate: Candidate) -> Estimate | None:
+        """Gives the candidate's estimate, by a new dry run if need be, or None if it can have none."""
+        identity = self.space.identity(candidate)
+        if self.knows(candidate):
+            return self.found.get(identity)
+        reason = self.space.why_not(candidate)
+        if reason:
+            self.invalid[identity] = candidate, reason
+            return None
+        answer = self._estimating(self.space.setup, candidate)
+        if isinstance(answer, NoEstimate):
+            self.failed[identity] = candidate, answer.reason
+            return None
+        self.found[identity] = answer
+        return answer
+
+    def look_at(self, candidates: Iterable[Candidate]) -> None:
+        """Looks at several candidates side by side."""
+        distinct = {self.space.identity(candidate): candidate for candidate in candidates}
+        self._in_parallel(self.look, distinct.values())
+
+    def first_pass(self) -> None:
+        """For each stage and each amount of checkpointing, finds the largest micro batch that fits.
+
+        Starting from the lean end finds the few that fit, however thin their slice of the space.
+        """
+        stages = [int(stage) for stage in reversed(self.space.values[ZERO_STAGE.name])]
+        starts = [(stage, optimizer) for stage in stages for optimizer in self._first_optimizers(stage)]
+        self._in_parallel(lambda start: self._explore_stage(*start), starts)
+        self.look_at(self._with_unseen_algorithms())
+
+    def refine(
+        self, speeds: Callable[[list[Estimate]], list[float]], count: int, allowed: Callable[[Candidate], bool]
+    ) -> bool:
+        """Looks at a wave of up to `count` of the leaders' neighbours and Optuna's proposals. False if none is left."""
+        wave: dict[Identity, Candidate] = {}
+
+        def is_new(candidate: Candidate) -> bool:
+            if not allowed(candidate) or self.knows(candidate) or self.space.identity(candidate) in wave:
+                return False
+            return not self.space.why_not(candidate)
+
+        recent = list(self.found.values())[-_SHOWN_TO_OPTUNA:]
+        seen = [
+            study.Observation(estimate.knobs, speed, violation=self._load(estimate) - 1)
+            for estimate, speed in zip(recent, speeds(recent), strict=True)
+        ]
+        leaders = study.best_first(seen)[:_LEADERS]
+        neighbours = (neighbour for leader in leaders for neighbour in self.space.neighbours(leader.knobs))
+        for candidate in itertools.islice(filter(is_new, neighbours), math.ceil(_SHARE_OF_NEIGHBOURS * count)):
+            wave[self.space.identity(candidate)] = candidate
+        while len(wave) < count:
+            seed = study.seed_for(self.space, len(self.found) + len(self.failed) + len(wave))
+            proposal = study.propose(self.space, seen, is_new, seed)
+            if not proposal:
+                break
+            wave[self.space.identity(proposal)] = proposal
+        self.look_at(wave.values())
+        return bool(wave)
+
+    def _fits(self, candidate: Candidate) -> bool:
+        estimate = self.look(candidate)
+        return estimate is not None and self._load(estimate) <= 1
+
+    def _first_optimizers(self, stage: int) -> list[Candidate]:
+        """Gives the changes that choose the leanest algorithm, and the user's own, whose answer must not be missed."""
+        algorithm = algorithm_in(self.space.baseline)
+        own: Candidate = {OPTIMIZER.name: FUSED_TORCH_ADAM if algorithm == ADAMW else algorithm}
+        if lean(self.space, stage) == lean(self.space, stage, **own):
+            return [{}]
+        return [{}, own]
+
+    def _with_unseen_algorithms(self) -> Iterator[Candidate]:
+        """Gives, for each algorithm that the first pass left out, the fastest finding under which it runs."""
+        ranked = sorted(self.found.values(), key=lambda estimate: (max(1, self._load(estimate)), estimate.step_seconds))
+        seen = {algorithm_in(estimate.knobs) for estimate in ranked}
+        for algorithm in OPTIMIZER.algorithms(self.space):
+            if algorithm in seen:
+                continue
+            for estimate in ranked:
+                swapped = self.space.nearest(estimate.knobs | {OPTIMIZER.name: algorithm})
+                if algorithm_in(swapped) == algorithm:
+                    yield swapped
+                    break
+
+    def _explore_stage(self, stage: int, optimizer: Candidate) -> None:
+        start = self._start_that_fits(stage, optimizer)
+        if not start:
+            return
+        sizes = self.space.values[MICRO_BATCH.name]
+        fitting = 0  # how many of the sizes fit; more checkpointing keeps them fitting
+        for checkpointing in self.space.values[CHECKPOINTING.name]:
+            too_large = len(sizes)
+            while fitting < too_large:
+                middle = (fitting + too_large) // 2
+                changes = {CHECKPOINTING.name: checkpointing, MICRO_BATCH.name: sizes[middle]}
+                if self._fits(self.space.nearest(start | changes)):
+                    fitting = middle + 1
+                else:
+                    too_large = middle
+
+    def _start_that_fits(self, stage: int, optimizer: Candidate) -> Candidate | None:
+        """Gives the stage's lean candidate with the least offload that fits, and moderate buffers if those fit too."""
+        starts = [lean(self.space, stage, **offload, **optimizer) for offload in OFFLOAD_STEPS]
+        start = starts[0]
+        if not self._fits(moderate(self.space, start)):
+            # If even full offload does not fit, the steps between need no look.
+            if not self._fits(start) and not self._fits(starts[-1]):
+                return None
+            start = next(filter(self._fits, starts))
+        roomier = moderate(self.space, start)
+        return roomier if self._fits(roomier) else start
+
+    def _in_parallel(self, call: Callable[[Item], object], items: Iterable[Item]) -> None:
+        with ThreadPoolExecutor(max(1, self._cores())) as pool:
+            list(pool.map(call, items))

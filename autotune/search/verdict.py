@@ -1,0 +1,26 @@
+"""Holds an estimate against a job's limits."""
+
+from autotune.knobs.build import build_config
+from autotune.knobs.steps import outside_config
+from autotune.predict import fit
+from autotune.spec.estimate import Estimate
+from autotune.spec.prediction import Prediction
+from autotune.spec.setup import Setup
+
+
+def prediction_of(estimate: Estimate, setup: Setup) -> Prediction:
+    """Gives the estimate with its verdict, its speed and its config."""
+    config = build_config(setup, estimate.knobs)
+    has_limit = setup.memory_bytes or setup.host_memory_bytes
+    return Prediction(
+        **dict(estimate),
+        parameters=setup.facts.parameters,
+        trainable_parameters=setup.facts.trainable_parameters,
+        fits=fit.share_of_limit(estimate, setup) <= 1 if has_limit else None,
+        tight=fit.is_tight(estimate, setup),
+        allowance_bytes=fit.allowance(estimate, setup),
+        predicted_step_seconds=estimate.step_seconds,
+        predicted_tokens_per_s=setup.tokens_per_update / estimate.step_seconds,
+        ds_config=config,
+        outside_config=outside_config(estimate.knobs, config, {}),
+    )

@@ -1,0 +1,44 @@
+"""The rated figures of one kind of GPU."""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from autotune.spec.data import Data
+from autotune.spec.facts import Hardware
+
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_AMPERE = 8  # the first compute capability with bf16 and flash attention
+
+
+class GpuSpec(Data):
+    """The memory and the rated speeds of a GPU, and of its links to others."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = "custom GPU"
+    memory: int  # bytes that programs can use
+    tflops: Rate  # dense, in bf16 or fp16
+    fp32_tflops: Rate | None = None  # without TF32, which torch leaves off
+    memory_gb_per_s: Rate
+    link_gb_per_s: Rate = 32  # to the node's other GPUs, one way
+    host_gb_per_s: Rate = 32
+    network_gb_per_s: Rate = 25  # per GPU, between nodes
+    per_node: int = Field(default=8, ge=1)
+    capability: Rate = 8.0  # CUDA compute capability
+
+    def hardware(self) -> Hardware:
+        """Describes a machine that has this GPU and all optional software."""
+        is_ampere_or_later = self.capability >= _AMPERE
+        return Hardware(
+            device="cuda",
+            name=self.name,
+            precisions=["bf16", "fp16", "fp32"] if is_ampere_or_later else ["fp16", "fp32"],
+            free_bytes=None,
+            host_free_bytes=None,
+            can_build_device_ops=True,
+            can_build_host_ops=True,
+            has_async_io=True,
+            has_flash_attention=is_ampere_or_later,
+            capability=self.capability,
+        )

@@ -1,0 +1,1 @@
+"""Patches of other libraries, and the helper that they all go through."""

@@ -1,0 +1,131 @@
+"""The one file that knows CUDA."""
+
+import contextlib
+import importlib.util
+import subprocess
+
+import torch
+
+from autotune.spec.data import Config
+from autotune.spec.units import MIB, format_size
+from autotune.training.compat import memory
+from autotune.training.devices.device import Device
+
+_NEARLY_FULL = 0.95  # of the GPU's memory; above it, an error that names no cause may well be an OOM
+_AMPERE = 8  # the first compute capability with bf16 and flash attention
+_MAX_DRIVER_SECONDS = 30  # nvidia-smi can hang on a faulty GPU
+
+
+class DeviceBusy(RuntimeError):
+    """Other processes hold so much of a GPU's memory that less than the limit is free."""
+
+
+def is_present() -> bool:
+    """Tells whether this process sees a GPU."""
+    return torch.cuda.is_available()
+
+
+def describe() -> Config:
+    """Gives the fields of `Hardware` for the visible GPUs."""
+    from torch.utils.cpp_extension import CUDA_HOME, ROCM_HOME
+
+    major, minor = torch.cuda.get_device_capability(0)
+    is_ampere_or_later = major >= _AMPERE
+    count = torch.cuda.device_count()
+    return {
+        "device": "cuda",
+        "name": torch.cuda.get_device_name(0),
+        "precisions": ["bf16", "fp16", "fp32"] if is_ampere_or_later else ["fp16", "fp32"],
+        "free_bytes": min(_free_bytes(index) for index in range(count)),
+        "count": count,
+        "capability": major + minor / 10,
+        "can_build_device_ops": bool(CUDA_HOME or ROCM_HOME),
+        "has_flash_attention": is_ampere_or_later and importlib.util.find_spec("flash_attn") is not None,
+    }
+
+
+def _free_bytes(index: int) -> int:
+    return _free_before_use(index) or torch.cuda.mem_get_info(index)[0]
+
+
+def _free_before_use(index: int) -> int | None:
+    """Asks the driver, because torch can only tell once its own context has taken a share."""
+    uuid = torch.cuda.get_device_properties(index).uuid
+    command = ["nvidia-smi", f"--id=GPU-{uuid}", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+        answer = subprocess.run(command, capture_output=True, check=True, timeout=_MAX_DRIVER_SECONDS)
+        return int(answer.stdout) * MIB
+    return None
+
+
+class CudaDevice(Device):
+    """A GPU is measured by torch's allocator, which is capped at the limit less what the rank holds outside it."""
+
+    backend = "nccl"
+
+    def __init__(self, limit: int | None, index: int) -> None:
+        self.name = f"cuda:{index}"
+        self._index = index
+        self._limit = limit
+        self._cap: int | None = None
+        self._reserved = 0
+        self._free_at_start = _free_before_use(index)
+        if limit and self._free_at_start and self._free_at_start < limit:
+            raise DeviceBusy(
+                f"GPU {index} is busy: it has {format_size(self._free_at_start)} free, "
+                f"and the limit is {format_size(limit)}"
+            )
+        self._reset_peaks = torch.cuda.reset_peak_memory_stats  # `start` switches it off for everyone else
+        torch.cuda.set_device(index)
+
+    def start(self) -> None:
+        self.highest([0.0])  # NCCL allocates its buffers in the first collective
+        self._cap_allocator()
+        memory.keep_peaks_from_being_reset()
+        if self._cap:  # so that DeepSpeed behaves as on a GPU of that size
+            memory.report_available_memory(self._room_under_the_cap)
+
+    def take_peak(self) -> int:
+        stats = torch.cuda.memory_stats_as_nested_dict(self._index)
+        self._reserved = max(self._reserved, stats["reserved_bytes"]["all"]["peak"])
+        self._reset_peaks(self._index)
+        return int(stats["allocated_bytes"]["all"]["peak"])
+
+    def end_warm_up(self) -> None:
+        # Kernels and further communicators have been loaded since, and left less for the allocator.
+        self._cap_allocator()
+        if self._cap and torch.cuda.memory_reserved(self._index) > self._cap:
+            torch.cuda.empty_cache()
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(self._index)
+
+    def stamp(self) -> torch.cuda.Event:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def seconds_between(self, start: torch.cuda.Event, end: torch.cuda.Event) -> float:
+        milliseconds = start.elapsed_time(end)
+        return float(milliseconds) / 1000
+
+    def memory_report(self) -> Config:
+        retries = torch.cuda.memory_stats_as_nested_dict(self._index)["num_alloc_retries"]
+        return {"cap_bytes": self._cap, "reserved_bytes": self._reserved, "allocator_retries": retries}
+
+    def failure_report(self) -> Config:
+        free, total = torch.cuda.mem_get_info(self._index)
+        return {"device_nearly_full": free < (1 - _NEARLY_FULL) * total}
+
+    def _room_under_the_cap(self) -> int:
+        return max(0, (self._cap or 0) - torch.cuda.memory_allocated(self._index))
+
+    def _cap_allocator(self) -> None:
+        if not self._limit:
+            return
+        free, total = torch.cuda.mem_get_info(self._index)
+        # Without the driver's answer, other processes' memory counts as ours, which errs on the safe side.
+        ours = (self._free_at_start or total) - free
+        outside_allocator = max(0, ours - torch.cuda.memory_reserved(self._index))
+        self._cap = max(1, min(self._limit - outside_allocator, total))
+        torch.cuda.set_per_process_memory_fraction(self._cap / total, self._index)

@@ -1,0 +1,39 @@
+"""The attention implementation of a Hugging Face model."""
+
+import torch
+
+from autotune.spec.data import Candidate, Value
+from autotune.spec.errors import BadInput
+from autotune.spec.facts import ModelFacts
+from autotune.training.layers import hugging_face_part
+from autotune.training.patches.patch import ModelPatch
+
+
+class Attention(ModelPatch):
+    """Switches the attention of a model that is already built."""
+
+    name = "attention"
+
+    def apply(self, model: torch.nn.Module, knobs: Candidate) -> None:
+        wanted = str(knobs[self.name])
+        pretrained = hugging_face_part(model)
+        if not pretrained:
+            raise BadInput("model: is not a Hugging Face model, as the one that was tuned is.")
+        if self.read(model) != wanted:
+            pretrained.set_attn_implementation(wanted)
+        if self.read(model) != wanted:
+            raise BadInput(f"model: cannot switch its attention. Load it with attn_implementation='{wanted}'.")
+
+    def read(self, model: torch.nn.Module) -> Value | None:
+        pretrained = hugging_face_part(model)
+        return pretrained.config._attn_implementation if pretrained else None
+
+    def why_pinned(self, model: torch.nn.Module, surveyed: Value, facts: ModelFacts) -> str | None:
+        return None if self.is_knob_value(surveyed, facts) else f"the script uses {surveyed}"
+
+    def is_knob_value(self, surveyed: Value, facts: ModelFacts) -> bool:
+        return surveyed in facts.attentions
+
+
+ATTENTION = Attention()
+PATCHES = (ATTENTION,)

@@ -1,0 +1,1 @@
+"""Looks once at a model, a config, a command or the machine, and reports plain data."""

@@ -1,0 +1,63 @@
+"""Our own training loop, for the workloads that bring none."""
+
+import abc
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from deepspeed import DeepSpeedEngine
+
+from autotune.spec.data import Config
+from autotune.spec.trial import Trial
+from autotune.training import learning
+from autotune.training.devices.device import Device
+from autotune.training.engine import start_engine
+from autotune.training.observer import Observer
+from autotune.training.workloads.generation import rehearse_generation
+from autotune.training.workloads.workload import Workload
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+class LoopWorkload(Workload):
+    """A workload that gives a model, its batches and its loss, and leaves the loop to us."""
+
+    def __init__(self, trial: Trial, device: Device) -> None:
+        self._trial = trial
+        self._device = device
+        self._dtype = _DTYPES[trial.precision]
+
+    @abc.abstractmethod
+    def build_model(self, ds_config: Config) -> torch.nn.Module:
+        """Gives the model, in training mode."""
+
+    @abc.abstractmethod
+    def batches(self, model: torch.nn.Module, seed: int) -> Iterator[Any]:
+        """Gives this rank's micro batches on its device, without end."""
+
+    @abc.abstractmethod
+    def loss(self, engine: DeepSpeedEngine, batch: Any) -> torch.Tensor:
+        """Runs the forward pass. It gives only the loss, or the logits would live on through the next one."""
+
+    def train(self, observer: Observer) -> None:
+        trial = self._trial
+        engine = self._start_engine()
+        batches = self.batches(engine.module, trial.dims.sample_seed(trial.seed, engine.global_rank))
+        new_tokens = trial.generate
+        if new_tokens:
+            observer.rehearse(
+                "evaluate", lambda: rehearse_generation(engine.module, next(batches)["input_ids"], new_tokens)
+            )
+        observer.attach(engine)
+        while not observer.done:
+            engine.backward(self.loss(engine, next(batches)))
+            engine.step()
+
+    def _start_engine(self) -> DeepSpeedEngine:
+        config = self._trial.engine_config()
+        model = self.build_model(config)
+        options = None
+        if self._trial.is_check:
+            learning.seed_by_name(model)
+            options = learning.check_options(model, config)
+        return start_engine(model, config, self._trial.knobs, optimizer_options=options)

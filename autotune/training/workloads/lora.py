@@ -1,0 +1,56 @@
+"""LoRA adapters, by PEFT."""
+
+from typing import Any
+
+import torch
+
+from autotune.spec.errors import BadInput, suggest
+from autotune.spec.workload import Lora
+
+_ALL_LINEAR = "all-linear"
+_MAX_CAUSE_LENGTH = 200  # PEFT's message may print a whole module
+
+
+def with_adapters(model: Any, lora: Lora | None) -> Any:
+    """Wraps a Hugging Face model in trainable adapters, or gives it back if `lora` is None."""
+    if not lora:
+        return model
+    import peft
+
+    _check_targets(model, lora.targets)
+    is_encoder_decoder = getattr(model.config, "is_encoder_decoder", False)
+    config = peft.LoraConfig(
+        r=lora.rank,
+        target_modules=_target_modules(lora),
+        task_type="SEQ_2_SEQ_LM" if is_encoder_decoder else "CAUSAL_LM",
+    )
+    try:
+        # DeepSpeed would cast the adapters back to the model's precision anyway.
+        return peft.get_peft_model(model, config, autocast_adapter_dtype=False)
+    except ValueError as error:
+        cause = " ".join(str(error).split())[:_MAX_CAUSE_LENGTH]
+        raise BadInput(f"lora_targets: PEFT refuses ({cause}). Name the linear layers, or give all-linear.") from None
+
+
+def adapters_of(model: torch.nn.Module) -> Lora | None:
+    """Describes the LoRA adapters that a model has, if any."""
+    config = getattr(model, "peft_config", {}).get("default")
+    if config is None or not hasattr(config, "r"):
+        return None
+    targets = {name.rpartition(".")[2] for name, module in model.named_modules() if hasattr(module, "lora_A")}
+    return Lora(rank=config.r, targets=sorted(targets))
+
+
+def _target_modules(lora: Lora) -> str | list[str] | None:
+    if lora.targets == [_ALL_LINEAR]:
+        return _ALL_LINEAR  # PEFT takes this word only outside a list
+    return lora.targets or None  # with None, it chooses by the model's type
+
+
+def _check_targets(model: torch.nn.Module, targets: list[str]) -> None:
+    """Refuses a misspelt name, which PEFT passes over for as long as another one matches."""
+    names = [name for name, module in model.named_modules() if hasattr(module, "weight")]
+    for target in targets:
+        if target != _ALL_LINEAR and not any(f".{name}".endswith(f".{target}") for name in names):
+            known = sorted({name.rpartition(".")[2] for name in names})
+            raise BadInput(f"lora_targets: this model has no module '{target}'. {suggest(target, known)}")

@@ -1,0 +1,166 @@
+"""Measures one candidate inside the script."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+from deepspeed import DeepSpeedEngine
+
+from autotune.spec.data import Config, Value
+from autotune.spec.trial import Trial
+from autotune.spec.workload import Survey
+from autotune.training.batch import main_input, stretched
+from autotune.training.devices.device import Device
+from autotune.training.failure import KnobIgnored
+from autotune.training.live import MICRO_BATCH, OVERLAP_COMM, read_live
+from autotune.training.observer import Observer
+from autotune.training.patches.registry import PATCHES, patches_for
+from autotune.training.workloads.script.frameworks import Frameworks
+from autotune.training.workloads.script.run import ScriptWatcher
+from autotune.training.workloads.workload import ExitRank
+
+
+class Measurer(ScriptWatcher):
+    """Puts the candidate into the script's engine, checks that it holds, and counts the tokens for the observer."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        survey: Survey,
+        frameworks: Frameworks,
+        device: Device,
+        observer: Observer,
+        exit_rank: ExitRank,
+    ) -> None:
+        self._trial = trial
+        self._survey = survey
+        self._frameworks = frameworks
+        self._device = device
+        self._observer = observer
+        self._exit_rank = exit_rank
+        # A knob that stays as the script has it is left alone.
+        self._patches = [patch for patch in patches_for(trial.knobs) if patch.differs(trial.knobs, survey.knobs)]
+        self._engine: DeepSpeedEngine = None
+        self._default_rate: float | None = None
+        self._has_checked_knobs = False
+        self._tokens: list[int | torch.Tensor] = []  # for each micro step of the update under way
+        self._short_batch: Config | None = None
+
+    def engine_config(self, config: Config, arguments: Config) -> Config:
+        for patch in self._patches:
+            patch.apply(arguments["model"], self._trial.knobs)
+        if self._frameworks.framework == "deepspeed":
+            return self._frameworks.config()
+        return config  # the framework has made it from the trial's
+
+    def watch(self, engine: DeepSpeedEngine) -> None:
+        self._engine = engine
+        self._default_rate = engine.basic_optimizer.defaults.get("lr")
+        for patch in self._patches:
+            patch.apply_to_engine(engine, self._trial.knobs)
+        # These are still the engine's own methods, so that no hook takes this update for one of the script's.
+        unobserved = functools.partial(self._train_at_full_length, engine.forward, engine.backward, engine.step)
+        self._observer.rehearse("backward", unobserved)
+        if self._survey.has_evaluation:
+            self._observer.rehearse("evaluate", self._frameworks.evaluate)
+        self._observer.share_of_tokens = self._share_of_tokens
+        self._observer.attach(engine, self)
+
+    def finish(self, error: Exception | None = None) -> NoReturn:
+        self._exit_rank(self._observer.conclude(error))
+
+    def why_too_early(self) -> str | None:
+        applied = self._observer.applied_updates
+        needed = self._trial.length.warm_up + 1
+        if applied < needed:
+            return f"the script ended after {applied} updates, and a trial needs {needed}"
+        return None
+
+    def before_forward(self, args: tuple[Any, ...], kwargs: Config) -> None:
+        if not torch.is_grad_enabled():
+            return
+        tensor = main_input([kwargs, args])
+        if not self._has_checked_knobs:
+            self._has_checked_knobs = True
+            self._check_knobs(tensor)
+        if tensor is None:
+            return
+        self._tokens.append(self._count_tokens(tensor, kwargs.get("attention_mask")))
+        is_short = "input_ids" in kwargs and not args and tensor.shape[1] < self._trial.seq_len
+        if is_short and not self._short_batch and not self._observer.applied_updates:
+            self._short_batch = kwargs
+
+    def before_step(self) -> None:
+        for group in self._engine.basic_optimizer.param_groups:  # in a schedule's warm-up, no weight would change
+            group["lr"] = group.get("initial_lr") or self._default_rate or group.get("lr")
+
+    def after_step(self) -> None:
+        if self._observer.done:
+            self.finish()
+
+    def _check_knobs(self, tensor: torch.Tensor | None) -> None:
+        live = read_live(self._engine)
+        if MICRO_BATCH not in self._survey.pinned and tensor is not None:
+            live[MICRO_BATCH] = len(tensor)
+        for name, wanted in self._trial.knobs.items():
+            if name in live and not _took_effect(name, wanted, live[name]):
+                raise KnobIgnored(f"{name}={wanted} did not take effect: the script runs with {live[name]}")
+
+    def _count_tokens(self, tensor: torch.Tensor, mask: Any) -> int | torch.Tensor:
+        """A count from the mask stays a tensor, because reading it would wait for the device."""
+        if not self._survey.has_tokens:
+            return len(tensor) * self._trial.seq_len
+        is_padded = self._survey.lengths_vary and getattr(mask, "shape", None) == tensor.shape
+        if is_padded:  # padding is no work done, and a larger micro batch has more of it
+            return mask.ne(0).sum()
+        return tensor.numel()
+
+    def _share_of_tokens(self) -> float:
+        """Gives the share of a full update's tokens that all ranks together had in the one just ended."""
+        trial = self._trial
+        full_on_a_replica = trial.accumulation_run * trial.micro_batch * trial.seq_len
+        own_share = float(sum(self._tokens)) / full_on_a_replica
+        shares = torch.tensor(own_share or 1.0, device=self._device.name)  # an update without a count is taken as full
+        dist.all_reduce(shares)
+        self._tokens = []
+        return float(shares) / trial.dims.data
+
+    def _train_at_full_length(
+        self, forward: Callable[..., Any], backward: Callable[..., Any], step: Callable[[], None]
+    ) -> None:
+        """Runs one update on a batch stretched to the longest sequence, which the script may meet only hours in."""
+        engine = self._engine
+        batch = self._short_batch
+        self._short_batch = None
+        some_rank_has_none = self._device.highest([float(not batch)])[0]
+        if some_rank_has_none or not batch:
+            return
+        batch = stretched(batch, self._trial.seq_len)
+        own_boundary = engine._is_gradient_accumulation_boundary
+        own_micro_steps = engine.micro_steps
+        # Under accumulation, the second micro step meets the first one's gradients.
+        boundaries = [False, True] if self._trial.accumulation > 1 else [True]
+        for is_boundary in boundaries:
+            engine.set_gradient_accumulation_boundary(is_boundary)
+            backward(_loss_of(forward(**batch)))
+            step()
+        engine._is_gradient_accumulation_boundary = own_boundary
+        engine.micro_steps = own_micro_steps
+
+
+def _took_effect(name: str, wanted: Value, live: Value) -> bool:
+    if name in PATCHES:
+        return PATCHES[name].took_effect(wanted, live)
+    return name == OVERLAP_COMM or live == wanted  # a CPU turns that one off
+
+
+def _loss_of(output: Any) -> torch.Tensor:
+    """Gives the model's own loss, or else a language model's on the first tensor that it returns."""
+    loss = getattr(output, "loss", output)
+    if isinstance(loss, torch.Tensor) and not loss.dim():
+        return loss
+    logits = main_input(output)
+    assert logits is not None
+    return logits.float().log_softmax(-1).mean()

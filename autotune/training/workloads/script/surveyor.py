@@ -1,0 +1,244 @@
+"""Watches the script train as it stands, to learn what its baseline is and which knobs reach it."""
+
+import copy
+import json
+import time
+from typing import Any, NoReturn
+
+import torch
+from deepspeed import DeepSpeedEngine
+
+from autotune.spec.data import Candidate, Config, get_key, set_key
+from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, GLOBAL_BATCH_KEY, MICRO_BATCH_KEY, ZERO
+from autotune.spec.facts import ModelFacts
+from autotune.spec.optimizer_config import TORCH_OPTIMIZERS, optimizer_is_a_knob
+from autotune.spec.parallel import ParallelDims
+from autotune.spec.survey import SurveyRequest
+from autotune.spec.units import divisors
+from autotune.spec.workload import Survey
+from autotune.training.batch import holds_tokens, main_input
+from autotune.training.devices.device import Device
+from autotune.training.hooks import attach_hooks
+from autotune.training.layers import hugging_face_part
+from autotune.training.live import MICRO_BATCH, OFFLOAD_OPTIMIZER, OPTIMIZER, ZERO_STAGE
+from autotune.training.observer import Observation
+from autotune.training.optimizers import optimizer_name
+from autotune.training.patches.checkpointing import CHECKPOINTING
+from autotune.training.patches.registry import patches_for, read_values
+from autotune.training.workloads.lora import adapters_of
+from autotune.training.workloads.script.frameworks import Frameworks
+from autotune.training.workloads.script.run import ScriptRun, ScriptWatcher
+from autotune.training.workloads.workload import ExitRank
+
+# More batches show more of their lengths. A slow script is left after fewer, so that the user does not wait for them.
+_ENOUGH_BATCHES = 16
+_ENOUGH_SLOW_BATCHES = 4
+_SLOW_SECONDS = 5.0
+# For a script whose own config runs out of memory.
+_LEANEST_ZERO = {
+    "stage": 3,
+    "reduce_bucket_size": 100_000,
+    "stage3_prefetch_bucket_size": 0,
+    "stage3_max_reuse_distance": 0,
+    "offload_optimizer": {"device": "cpu"},
+    "offload_param": {"device": "cpu"},
+}
+_ADAMW_CLASSES = ("AdamW", "FusedAdam", "DeepSpeedCPUAdam")
+
+
+def run_survey(request: SurveyRequest, device: Device, exit_rank: ExitRank) -> Observation:
+    """Runs one rank of a survey, which ends through `exit_rank`. It returns only if the script could not be started."""
+    try:
+        frameworks = Frameworks(request.device, request.fallback_config)
+        ScriptRun(request.launch, frameworks, Surveyor(request, frameworks, device, exit_rank)).run()
+    except Exception as error:
+        return Observation({}, error)
+
+
+class Surveyor(ScriptWatcher):
+    """Notes the script's config, model, optimizer and first batches, and makes a `Survey` of them."""
+
+    def __init__(self, request: SurveyRequest, frameworks: Frameworks, device: Device, exit_rank: ExitRank) -> None:
+        self._request = request
+        self._frameworks = frameworks
+        self._device = device
+        self._exit_rank = exit_rank
+        # From the call of `deepspeed.initialize`:
+        self._config: Config = {}
+        self._model: Any = None
+        self._optimizer: torch.optim.Optimizer | None = None
+        self._engine: DeepSpeedEngine = None
+        self._started = 0.0
+        self._tried_micro_batch: int | None = None
+        # From the batches:
+        self._knobs: Candidate = {}
+        self._rows: list[int] = []
+        self._lengths: list[int] = []
+        self._has_input_ids = False
+        self._has_tokens = False
+
+    def engine_config(self, config: Config, arguments: Config) -> Config:
+        """Notes the script's config, and gives one that tests the data loader and compiles no op."""
+        self._model = arguments["model"]
+        self._optimizer = arguments.get("optimizer")
+        self._config = _with_batch_sizes(config, self._request.dims)
+        config = copy.deepcopy(self._config)
+        if self._frameworks.framework == "deepspeed":
+            self._try_another_micro_batch(config)
+        if self._optimizer is None and config.get("optimizer") and optimizer_is_a_knob(config):
+            set_key(config, "optimizer.params.torch_adam", True)
+        if self._request.is_lean:
+            config[ZERO] = copy.deepcopy(_LEANEST_ZERO)
+            config["zero_force_ds_cpu_optimizer"] = False
+        return config
+
+    def watch(self, engine: DeepSpeedEngine) -> None:
+        self._engine = engine
+        self._started = time.monotonic()
+        attach_hooks(engine, [self])
+
+    def finish(self, error: Exception | None = None) -> NoReturn:
+        findings: Config = {}
+        try:
+            if self._request.device == "cpu":
+                self._device.end_warm_up()  # the meter would refuse even the smallest tensor that a survey needs
+            if self._model is not None:
+                findings["survey"] = self._survey()
+        except Exception as problem:  # it must not reach the script, which might go on
+            error = error or problem
+        self._exit_rank(Observation(findings, error))
+
+    def before_forward(self, args: tuple[Any, ...], kwargs: Config) -> None:
+        if not self._knobs:
+            self._knobs = read_values(self._model)
+            can_checkpoint = getattr(hugging_face_part(self._model), "supports_gradient_checkpointing", False)
+            if self._request.is_lean and can_checkpoint:
+                CHECKPOINTING.apply(self._model, {CHECKPOINTING.name: True})
+        tensor = main_input([kwargs, args])
+        if tensor is None or not torch.is_grad_enabled():
+            return
+        self._rows.append(len(tensor))
+        if tensor.dim() > 1:
+            self._lengths.append(tensor.shape[1])
+        self._has_input_ids = "input_ids" in kwargs
+        self._has_tokens = holds_tokens(tensor)
+
+    def after_step(self) -> None:
+        some_rank_has_enough = self._device.highest([float(self._has_seen_enough())])[0]
+        if not some_rank_has_enough:
+            return
+        if self._lengths:  # add the extremes that the other ranks have seen
+            negated_shortest, longest = self._device.highest([-min(self._lengths), max(self._lengths)])
+            self._lengths += [int(-negated_shortest), int(longest)]
+        self.finish()
+
+    def _try_another_micro_batch(self, config: Config) -> None:
+        """Changes the config's micro batch, which shows whether the script's data loader follows it."""
+        replica_batch = config[MICRO_BATCH_KEY] * config[ACCUMULATION_KEY]
+        others = [size for size in divisors(replica_batch) if size != config[MICRO_BATCH_KEY]]
+        if others:
+            self._tried_micro_batch = others[0]
+            config[MICRO_BATCH_KEY] = others[0]
+            config[ACCUMULATION_KEY] = replica_batch // others[0]
+
+    def _has_seen_enough(self) -> bool:
+        is_slow = time.monotonic() - self._started > _SLOW_SECONDS
+        enough = _ENOUGH_SLOW_BATCHES if is_slow else _ENOUGH_BATCHES
+        return len(self._rows) >= enough or self._engine.micro_steps >= _ENOUGH_BATCHES
+
+    # Making the survey
+
+    def _survey(self) -> Survey:
+        # Only now, because it imports transformers, which the script must be the first to do.
+        from autotune.training.probes.model import facts_of
+
+        frameworks = self._frameworks
+        facts = facts_of(self._model)
+        config = copy.deepcopy(self._config)
+        knobs = self._knobs or read_values(self._model)
+        pinned: dict[str, str] = {}
+        self._note_batch_sizes(config, pinned)
+        if frameworks.calls_zero_init:
+            pinned[ZERO_STAGE] = "the script builds its model under zero.Init"
+        self._note_patches(facts, knobs, pinned)
+        self._note_optimizer(config, knobs, pinned)
+        return Survey(
+            framework=frameworks.framework,
+            ds_config=config,
+            auto_keys=sorted(set(frameworks.auto_keys)),
+            facts=facts,
+            model=self._model_config(),
+            lora=adapters_of(self._model),
+            knobs=knobs,
+            pinned=pinned,
+            sets_accumulation=self._sets_accumulation(),
+            has_evaluation=frameworks.trainer is not None and frameworks.trainer.eval_dataset is not None,
+            has_input_ids=self._has_input_ids,
+            has_tokens=self._has_tokens,
+            shortest=min(self._lengths, default=None),
+            longest=max(self._lengths, default=None),
+        )
+
+    def _note_batch_sizes(self, config: Config, pinned: dict[str, str]) -> None:
+        if not self._loader_follows_the_micro_batch():
+            pinned[MICRO_BATCH] = "the script's data loader has a batch size of its own"
+        elif self._sets_accumulation():
+            pinned[MICRO_BATCH] = "the script decides itself when to update"
+        if MICRO_BATCH in pinned and self._frameworks.framework == "deepspeed" and self._rows:
+            config[MICRO_BATCH_KEY] = max(self._rows)
+        config[GLOBAL_BATCH_KEY] = self._request.dims.global_batch(config[MICRO_BATCH_KEY], config[ACCUMULATION_KEY])
+
+    def _loader_follows_the_micro_batch(self) -> bool:
+        trainer = self._frameworks.trainer
+        if trainer:
+            return not self._rows or max(self._rows) == trainer.args.per_device_train_batch_size
+        return max(self._rows, default=0) == self._tried_micro_batch
+
+    def _sets_accumulation(self) -> bool:
+        """Tells whether the script, and not the config, says when to update."""
+        engine = self._engine
+        if self._frameworks.framework != "deepspeed" or engine is None:
+            return self._frameworks.framework == "accelerate"
+        return engine._is_gradient_accumulation_boundary is not None or not engine.managed_gradient_accumulation()
+
+    def _note_patches(self, facts: ModelFacts, knobs: Candidate, pinned: dict[str, str]) -> None:
+        for patch in patches_for(knobs):
+            reason = patch.why_pinned(self._model, knobs[patch.name], facts)
+            if reason:
+                pinned[patch.name] = reason
+            if not patch.is_knob_value(knobs[patch.name], facts):
+                del knobs[patch.name]
+
+    def _note_optimizer(self, config: Config, knobs: Candidate, pinned: dict[str, str]) -> None:
+        if self._optimizer is None:
+            return
+        config.pop("optimizer", None)  # DeepSpeed ignores it beside the script's own
+        class_name = type(self._optimizer).__name__
+        if class_name in _ADAMW_CLASSES:
+            knobs[OPTIMIZER] = optimizer_name(self._optimizer)
+            if self._frameworks.trainer_makes_optimizer:
+                return
+        pinned[OPTIMIZER] = f"the script makes its own {class_name}"
+        if knobs.get(OPTIMIZER) not in TORCH_OPTIMIZERS:
+            pinned[OFFLOAD_OPTIMIZER] = "the script's optimizer works only where its state is today"
+
+    def _model_config(self) -> Config:
+        """Gives the model's Hugging Face config, if our own loop may be able to train a model built from it."""
+        pretrained = hugging_face_part(self._model)
+        if not pretrained or not self._has_tokens or getattr(pretrained, "is_quantized", False):
+            return {}
+        config: Config = json.loads(pretrained.config.to_json_string(use_diff=False))
+        return config | {"architectures": [type(pretrained).__name__]}
+
+
+def _with_batch_sizes(given: Config, dims: ParallelDims) -> Config:
+    """Gives a copy with the sizes that DeepSpeed would derive, and without what Accelerate's bookkeeping put in."""
+    config = copy.deepcopy(given)
+    if config.get("steps_per_print") == float("inf"):
+        del config["steps_per_print"]
+    replica_batch = dims.replica_batch(get_key(config, GLOBAL_BATCH_KEY, 0)) or 1
+    accumulation = get_key(config, ACCUMULATION_KEY)
+    micro_batch = get_key(config, MICRO_BATCH_KEY) or replica_batch // (accumulation or 1)
+    config[MICRO_BATCH_KEY] = micro_batch
+    config[ACCUMULATION_KEY] = accumulation or max(1, replica_batch // max(1, micro_batch))
+    return config

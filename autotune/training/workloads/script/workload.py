@@ -1,0 +1,27 @@
+"""The user's own script as a trial's workload."""
+
+from typing import NoReturn
+
+from autotune.spec.trial import Trial
+from autotune.spec.workload import Script
+from autotune.training.devices.device import Device
+from autotune.training.observer import Observer
+from autotune.training.workloads.script.measurer import Measurer
+from autotune.training.workloads.script.run import ScriptRun
+from autotune.training.workloads.script.trial_frameworks import TrialFrameworks
+from autotune.training.workloads.workload import ExitRank, Workload
+
+
+class ScriptWorkload(Workload):
+    """Trains in the script's own loop, with the candidate in the place of its config."""
+
+    def __init__(self, trial: Trial, script: Script, device: Device, exit_rank: ExitRank) -> None:
+        self._trial = trial
+        self._script = script
+        self._device = device
+        self._exit_rank = exit_rank
+
+    def train(self, observer: Observer) -> NoReturn:
+        frameworks = TrialFrameworks(self._trial)
+        measurer = Measurer(self._trial, self._script.survey, frameworks, self._device, observer, self._exit_rank)
+        ScriptRun(self._script.launch, frameworks, measurer).run()

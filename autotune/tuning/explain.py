@@ -1,0 +1,52 @@
+"""The dry runs that follow a search: they show which knobs matter, or else what would fit."""
+
+from dataclasses import dataclass, field
+
+from autotune.inputs.inputs import Inputs
+from autotune.launch.estimator import Estimator
+from autotune.search.advice import what_dominates, what_would_fit
+from autotune.search.advisor import Advisor
+from autotune.search.answer import find_closest
+from autotune.search.confirm import Confirmation
+from autotune.search.effects import predictable_alternatives
+from autotune.spec.data import Candidate
+from autotune.spec.estimate import Timeline
+from autotune.spec.record import Record
+from autotune.tuning.planner import Planner
+
+
+@dataclass
+class Explanation:
+    """What the last dry runs add to the answer. It is filled in step by step, since the time may run out at any."""
+
+    timeline: Timeline | None = None
+    advice: list[str] = field(default_factory=list)
+
+    def fill(self, inputs: Inputs, advisor: Advisor, estimator: Estimator, records: list[Record]) -> None:
+        """Makes the dry runs. Those of the winner's alternatives stay with the advisor."""
+        space = advisor.space
+        winner = Confirmation(space, records).winner()
+        if not winner:
+            closest = find_closest(space, records)
+            if closest:
+                self._advise(closest.knobs, inputs, advisor, estimator)
+        elif advisor.explorer.found:  # or else this job cannot be dry-run at all
+            self.timeline = estimator.timeline(space.setup, winner.found.knobs)
+            advisor.explorer.look_at(predictable_alternatives(space, winner.found.knobs, records).values())
+
+    def _advise(self, closest: Candidate, inputs: Inputs, advisor: Advisor, estimator: Estimator) -> None:
+        estimate, setup = advisor.explorer.look(closest), advisor.space.setup
+        if not estimate:
+            return
+        self.timeline = estimator.timeline(setup, closest)
+        self.advice = what_dominates(estimate, setup)
+        # What the run filled in must stay as it is while one thing at a time is changed.
+        as_it_ran = inputs.changed(
+            memory=setup.memory_bytes,
+            host_memory=setup.host_memory_bytes,
+            gpus=setup.dims.ranks,
+            seq_len=setup.seq_len,
+            global_batch=setup.global_batch,
+        )
+        planner = Planner(as_it_ran, setup.facts, setup.hardware, estimator)
+        self.advice += what_would_fit(advisor.space, planner.space, estimator, setup.global_batch)

@@ -1,0 +1,49 @@
+"""A job set up for dry runs alone: no Ray, and no device."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from autotune.inputs.inputs import Inputs
+from autotune.knobs.space import Space
+from autotune.launch.estimator import Estimator
+from autotune.launch.workers import Workers
+from autotune.spec.errors import BadInput
+from autotune.spec.facts import Hardware, ModelFacts
+from autotune.tuning.local import local_workers, probe
+from autotune.worker import calls
+
+
+@dataclasses.dataclass(frozen=True)
+class Planner:
+    """A job that is ready for dry runs, also with some of its keys changed."""
+
+    inputs: Inputs
+    facts: ModelFacts
+    hardware: Hardware
+    estimator: Estimator
+
+    def space(self, **changes: Any) -> Space:
+        """Gives the job's space, with other values for any keys of the job."""
+        inputs = self.inputs.changed(**changes)
+        return inputs.space(inputs.setup(self.facts, self.hardware, inputs.job.gpus or self.hardware.count))
+
+
+@contextlib.contextmanager
+def open_planner(inputs: Inputs, check: Callable[[], None] = lambda: None) -> Iterator[Planner]:
+    """Starts the workers for a job's dry runs. `check` is called while one goes on, and may raise to end it."""
+    if inputs.job.command:
+        raise BadInput("command: a script is never dry-run. Give --model in its place, or use `run`.")
+    with contextlib.closing(local_workers()) as workers:
+        hardware = inputs.job.gpu.hardware() if inputs.job.gpu else _present_hardware()
+        yield Planner(inputs, probe(workers, inputs, lambda: None), hardware, Estimator(workers, check))
+
+
+def _present_hardware() -> Hardware:
+    with contextlib.closing(Workers(os.environ, None)) as workers:
+        found = workers.start(calls.DESCRIBE_HARDWARE, None).answer()
+    # Only a GPU's memory is a limit that goes without saying.
+    free_bytes = found.free_bytes if found.device == "cuda" else None
+    return found.model_copy(update={"host_free_bytes": None, "free_bytes": free_bytes})

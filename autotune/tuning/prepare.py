@@ -1,0 +1,119 @@
+"""What comes before a run's first trial: devices, a look at the workload, and DeepSpeed's ops."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from autotune.inputs.command.script_job import surveyed
+from autotune.inputs.inputs import Inputs
+from autotune.knobs.build import build_config
+from autotune.knobs.families.offload import OFFLOAD_OPTIMIZER
+from autotune.knobs.families.zero import ZERO_STAGE
+from autotune.knobs.space import Space
+from autotune.launch.pool import Pool
+from autotune.launch.workers import Workers
+from autotune.report.progress import Progress
+from autotune.spec.errors import BadInput
+from autotune.spec.facts import Hardware, ModelFacts
+from autotune.spec.optimizer_config import ADAM_BUILDERS, ops_needed
+from autotune.spec.setup import Setup
+from autotune.store.run_folder import RunFolder
+from autotune.tuning import survey
+from autotune.tuning.local import probe, read_launch
+from autotune.tuning.stored_run import save_space, stored_space
+
+_MAX_SLOTS = 16  # trials that start together cannot learn from one another
+_DECIDE_THE_SPEED = ("device", "deepspeed", "torch", "transformers")
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Takes a run's devices, and gives the space that it searches."""
+
+    pool: Pool
+    workers: Workers
+    folder: RunFolder
+    progress: Progress
+    check: Callable[[], None]  # is called while waiting, and raises if the run must stop
+
+    def begin(self, inputs: Inputs, cpu_ranks: int, is_rejoining: bool) -> tuple[Inputs, Space]:
+        """Prepares a new run. Gives the inputs as a script's survey has filled them in, and the space."""
+        if inputs.job.command:
+            inputs, facts, hardware, ranks = self._survey_script(inputs, cpu_ranks, is_rejoining)
+        else:
+            ranks = self.pool.connect(inputs.job.gpus, cpu_ranks, self.check, waits_for_nodes=is_rejoining)
+            inputs.check_batch(ranks)
+            facts = probe(self.workers, inputs, self.check)
+            hardware = self._reserve(inputs)
+        space = inputs.space(inputs.setup(facts, hardware, ranks, hardware.count))
+        _check_installed(space)
+        broken_ops = self._unbuildable_ops(space)
+        if broken_ops:
+            hardware = hardware.model_copy(update={"broken_ops": broken_ops})
+            space = inputs.space(inputs.setup(facts, hardware, ranks, hardware.count))
+        save_space(self.folder, space)
+        return inputs, space
+
+    def resume(self, inputs: Inputs, stored: Setup, is_rejoining: bool) -> Space:
+        """Prepares a run that has trials already. It keeps its stored setup and its stored space."""
+        ranks = stored.dims.ranks
+        self.pool.connect(ranks, cpu_ranks=ranks, check=self.check, waits_for_nodes=is_rejoining)
+        self._check_same_machine(stored.hardware, self._reserve(inputs))
+        space = stored_space(self.folder, stored) or inputs.space(stored)
+        _check_installed(space)
+        save_space(self.folder, space)  # a run that was made on a service comes home without one
+        return space
+
+    def _reserve(self, inputs: Inputs) -> Hardware:
+        return self.pool.reserve(min(_MAX_SLOTS, inputs.job.trials or _MAX_SLOTS), self.check)
+
+    def _survey_script(
+        self, inputs: Inputs, cpu_ranks: int, is_rejoining: bool
+    ) -> tuple[Inputs, ModelFacts, Hardware, int]:
+        job = inputs.job
+        launch = read_launch(self.workers, job.command or [], self.check)
+        if launch.gpus and job.gpus and launch.gpus != job.gpus:
+            self.progress.say(f"Trials have {job.gpus} ranks, as --gpus says, where the command has {launch.gpus}.")
+        ranks = self.pool.connect(job.gpus or launch.gpus, cpu_ranks, self.check, waits_for_nodes=is_rejoining)
+        hardware = self._reserve(inputs)
+        self.progress.say(survey.WARNING)
+        logs = self.folder.log("survey")
+        script = survey.survey_script(self.pool, self.workers, inputs, launch, hardware, ranks, logs, self.check)
+        assert script.survey is not None
+        return surveyed(inputs, script, hardware.device == "cpu"), script.survey.facts, hardware, ranks
+
+    def _unbuildable_ops(self, space: Space) -> list[str]:
+        needed = ops_to_build_first(space)
+        if needed:
+            self.progress.say("Building DeepSpeed's optimizers, which takes a few minutes the first time.")
+        broken = [op for op in needed if not self.pool.build(op, self.check)]
+        # What breaks one of the two Adams, such as the wrong nvcc, usually breaks the other.
+        if any(op in ADAM_BUILDERS for op in broken):
+            broken += [op for op in ADAM_BUILDERS if op not in needed and not self.pool.build(op, self.check)]
+        return broken
+
+    def _check_same_machine(self, before: Hardware, now: Hardware) -> None:
+        old = {"device": before.name} | before.versions
+        new = {"device": now.name} | now.versions
+        for name in _DECIDE_THE_SPEED:
+            if old[name] != new[name]:
+                raise BadInput(
+                    f"out: the trials in {self.folder.path} ran with {name} {old[name]}, and this is {new[name]}. "
+                    "Their speeds cannot be compared. Give another --out."
+                )
+
+
+def _check_installed(space: Space) -> None:
+    missing = space.why_not_installed()
+    if missing:
+        raise BadInput(f"optimizer: {missing}.")
+
+
+def ops_to_build_first(space: Space) -> list[str]:
+    """Names the ops for which the space must know now whether another optimizer has to stand in."""
+    candidates = [space.baseline]
+    if not space.setup.on_cpu:
+        candidates.append(space.nearest({ZERO_STAGE.name: 3, OFFLOAD_OPTIMIZER.name: "cpu"}))
+    needed = []
+    for knobs in candidates:
+        needed += ops_needed(build_config(space.setup, knobs), knobs)
+    return list(dict.fromkeys(needed))

@@ -1,0 +1,176 @@
+"""One run, from a job to its folder."""
+
+import contextlib
+import math
+import statistics
+
+from autotune.inputs.command.script_files import settings_in_scripts
+from autotune.inputs.command.script_job import surveyed
+from autotune.inputs.inputs import Inputs
+from autotune.knobs.space import Space
+from autotune.launch.estimator import Estimator
+from autotune.launch.pool import Pool
+from autotune.report.progress import Progress
+from autotune.report.summary import describe_setup
+from autotune.search.advisor import Advisor
+from autotune.search.answer import conclude
+from autotune.search.budget import Budget, Stopped
+from autotune.search.confirm import Confirmation
+from autotune.search.loop import Search
+from autotune.search.trials import Trials
+from autotune.spec.errors import BadInput, MachineLost, RunFailed
+from autotune.spec.outcome import Outcome, RunStatus
+from autotune.spec.record import Record
+from autotune.spec.setup import Setup
+from autotune.spec.stop import StopCause, StopReason
+from autotune.store.run_folder import RunFolder
+from autotune.tuning.explain import Explanation
+from autotune.tuning.local import local_workers
+from autotune.tuning.prepare import Preparation
+from autotune.tuning.stored_run import stored_space
+from autotune.tuning.stored_runner import StoredRunner
+from autotune.tuning.warm_start import earlier_trials, read_warm_start
+
+_MAX_LOSSES_IN_A_ROW = 5  # of Ray or a node, with no trial finished between them: such a machine will not recover
+
+
+class Run:
+    """Searches, confirms and explains one job in its folder. It resumes whatever that folder holds."""
+
+    def __init__(self, inputs: Inputs, progress: Progress, cpu_ranks: int = 1) -> None:
+        """`cpu_ranks` is the number of ranks where the job names none and there is no GPU."""
+        self.folder = RunFolder(inputs.folder())
+        self.budget = Budget(inputs.job.trials, inputs.job.time)
+        self._job = inputs.job
+        self._given = inputs
+        self._inputs = inputs  # as a script's survey fills them in
+        self._progress = progress
+        self._cpu_ranks = cpu_ranks
+        self._warm_start = read_warm_start(self._job.warm_start)
+        self._has_lost_machine = False
+        self._stored: Setup | None = None  # of a run that resumes
+        self._advisor: Advisor | None = None
+        self._search_ended: StopReason | None = None
+        self._explanation = Explanation()
+
+    def execute(self) -> Outcome:
+        """Runs to the end, or until it is stopped, and saves the answer either way."""
+        with self.folder.claimed(self._given.identity()), self.budget.catching_signals():
+            outcome = self._outcome().model_copy(update={"timeline": self._explanation.timeline})
+            self.folder.save_outcome(outcome)
+
+            from autotune.report.page.run import save_run_reports  # it loads pandas, so the result is saved first
+
+            save_run_reports(self.folder.path, outcome)
+            return outcome
+
+    def _outcome(self) -> Outcome:
+        try:
+            with self._progress.shown():
+                reason = self._tune_through_faults()
+        except Stopped as stop:
+            return self._conclude_stopped(stop.reason)
+        except RunFailed as error:
+            return self._conclude(StopReason.of(StopCause.ERROR, str(error)), "failed")
+        return self._conclude(reason, None)
+
+    def _conclude_stopped(self, reason: StopReason) -> Outcome:
+        status: RunStatus | None = "interrupted" if self.budget.signal else None
+        if self._search_ended:
+            return self._conclude(self._search_ended.and_then(reason), status)
+        outcome = self._conclude(reason, status)
+        if outcome.status == "nothing_fits":  # which is not known, for the closest candidate never had its turn
+            return outcome.model_copy(update={"status": "failed", "closest": None})
+        return outcome
+
+    def _conclude(self, reason: StopReason, status: RunStatus | None) -> Outcome:
+        advisor = self._advisor
+        if not advisor and self._stored:  # it was stopped before it was under way again
+            advisor = Advisor.idle(stored_space(self.folder, self._stored) or self._inputs.space(self._stored))
+        if not advisor:
+            return Outcome(status=status or "failed", **reason.fields())
+        return conclude(advisor, self.folder.records(), reason, status, self._explanation.advice)
+
+    def _tune_through_faults(self) -> StopReason:
+        """When Ray or a node is lost, it starts again from the records, as a user would."""
+        losses, finished_before = 0, 0
+        while True:
+            records = self.folder.records()
+            finished = len([record for record in records if record.finished])
+            if finished > finished_before:
+                losses, finished_before = 0, finished
+            self._inputs, self._search_ended = self._given, None
+            self._stored = self._resumed_setup() if records else None
+            try:
+                return self._tune(records)
+            except MachineLost as loss:
+                losses += 1
+                if losses == _MAX_LOSSES_IN_A_ROW:
+                    raise
+                self._has_lost_machine = True
+                self._progress.say(f"{loss} Going on.")
+
+    def _resumed_setup(self) -> Setup | None:
+        stored = self.folder.stored_setup()
+        if not stored:
+            return None
+        if stored.script:
+            self._check_unedited(stored.script.settings)
+            self._inputs = surveyed(self._given, stored.script, stored.on_cpu)
+        return stored.model_copy(update={"factory": self._inputs.factory})  # which is code, and so is not stored
+
+    def _check_unedited(self, stored_digests: dict[str, str]) -> None:
+        digests = settings_in_scripts(self._job.command or [])
+        for name, digest in stored_digests.items():
+            if digests.get(name) != digest:
+                raise BadInput(
+                    f"out: {self.folder.path} holds a different job ({name} has changed). Give another --out."
+                )
+
+    def _tune(self, records: list[Record]) -> StopReason:
+        self.budget.check()
+        verb = f"Resuming after {len(records)} trials" if records else "Starting"
+        self._progress.say(f"{verb} in {self.folder.path}")
+        with (
+            contextlib.closing(Pool(self._job.ray_address, self.folder.log("ray.log"))) as pool,
+            contextlib.closing(local_workers(self.folder.log("workers.log"))) as workers,
+        ):
+            space = self._prepare(Preparation(pool, workers, self.folder, self._progress, self.budget.check))
+            self._progress.say(describe_setup(space.setup))
+            estimator = Estimator(workers, self.budget.check)
+            earlier = earlier_trials(self._warm_start, space.setup)
+            self._advisor = Advisor(space, estimator, lambda: pool.free_cores, earlier)
+
+            def show(record: Record) -> None:
+                self._progress.trial(record, space.obeys_pins(record.knobs), self._seconds_left(records, pool.slots))
+
+            self._progress.resume([record for record in records if space.obeys_pins(record.knobs)])
+            trials = Trials(StoredRunner(pool, self.folder, self._job.trial_timeout), self.budget, records, show)
+            self._search_ended = Search(self._advisor, trials).run()
+            _confirm(space, trials)
+            self._explanation.fill(self._inputs, self._advisor, estimator, records)
+            return self._search_ended
+
+    def _prepare(self, preparation: Preparation) -> Space:
+        if self._stored:
+            return preparation.resume(self._inputs, self._stored, self._has_lost_machine)
+        self._inputs, space = preparation.begin(self._inputs, self._cpu_ranks, self._has_lost_machine)
+        return space
+
+    def _seconds_left(self, records: list[Record], slots: int) -> float | None:
+        """Gives a rough figure for the progress line, or None if nothing bounds the run."""
+        searched = [record for record in records if record.purpose == "search"]
+        durations = [record.seconds for record in searched if record.launched and record.finished]
+        left = self.budget.seconds_left
+        if self.budget.trials and durations and not self._search_ended:
+            trials_left = self.budget.trials - len(durations)
+            left = min(left, trials_left * statistics.fmean(durations) / slots)
+        return left if math.isfinite(left) else None
+
+
+def _confirm(space: Space, trials: Trials) -> None:
+    try:
+        while trial := Confirmation(space, trials.records).next_trial():
+            trials.run(trial)
+    finally:
+        trials.cancel()

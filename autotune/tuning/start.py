@@ -1,0 +1,21 @@
+"""Chooses between a run on this machine's Ray and a run on a tuning service."""
+
+from typing import TYPE_CHECKING
+
+from autotune.inputs.inputs import Inputs
+from autotune.report.progress import Progress
+
+if TYPE_CHECKING:
+    from autotune.tuning.remote_run import RemoteRun
+    from autotune.tuning.run import Run
+
+
+def start_run(inputs: Inputs, progress: Progress, cpu_ranks: int = 1) -> "Run | RemoteRun":
+    """Gives the run that the job asks for. Both kinds are slow to import, and bad input should not wait for that."""
+    if inputs.job.server:
+        from autotune.tuning.remote_run import RemoteRun
+
+        return RemoteRun(inputs, progress)
+    from autotune.tuning.run import Run
+
+    return Run(inputs, progress, cpu_ranks)

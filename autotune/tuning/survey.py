@@ -1,0 +1,67 @@
+"""Starts the user's script once as it stands, before any trial."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from autotune.inputs.command.script_files import settings_in_scripts
+from autotune.inputs.command.script_job import fallback_config
+from autotune.inputs.inputs import Inputs
+from autotune.launch.pool import Pool
+from autotune.launch.workers import Workers
+from autotune.spec.errors import RunFailed
+from autotune.spec.facts import Hardware
+from autotune.spec.rank_files import RankFiles
+from autotune.spec.survey import SurveyReply, SurveyRequest
+from autotune.spec.workload import Launch, Script
+from autotune.worker import calls
+
+WARNING = (
+    "Your script is started once to see what it does, and again in every trial. The saves of DeepSpeed, the Trainer "
+    "and Accelerate, and the known trackers, are off. Whatever else it writes, it writes in every trial."
+)
+_PATIENCE_SECONDS = 3600.0  # a first start may download and tokenize
+
+
+def survey_script(
+    pool: Pool,
+    workers: Workers,
+    inputs: Inputs,
+    launch: Launch,
+    hardware: Hardware,
+    gpus: int,
+    logs: Path,
+    check: Callable[[], None],
+) -> Script:
+    """Gives the script with what it was seen to do, or raises `RunFailed` if it does not train."""
+    request = SurveyRequest(launch=launch, device=hardware.device, gpus=gpus, fallback_config=fallback_config(inputs))
+    patience = inputs.job.trial_timeout or _PATIENCE_SECONDS
+    logs.mkdir(exist_ok=True)
+    reply = pool.survey(request, logs, patience, check)
+    survey = reply.survey
+    # A script that runs out of memory is no failure: that is what the user came for.
+    if not survey or not (reply.status == "ok" or reply.out_of_memory):
+        raise _does_not_train(reply, logs)
+
+    is_lean = False
+    if reply.out_of_memory:  # which cut the survey short
+        lean_survey = pool.survey(request.model_copy(update={"is_lean": True}), logs, patience, check).survey
+        if lean_survey and lean_survey.longest:
+            survey = lean_survey
+            is_lean = True
+    if survey.model and not workers.start(calls.CAN_REBUILD, survey).answer(check):
+        survey = survey.model_copy(update={"model": {}})
+    return Script(launch=launch, survey=survey, is_lean=is_lean, settings=settings_in_scripts(inputs.job.command or []))
+
+
+def _does_not_train(reply: SurveyReply, logs: Path) -> RunFailed:
+    log = RankFiles(logs).log(reply.failed_rank or 0)
+    return RunFailed(f"The script does not train as it stands: {reply.reason}{_argparse_complaint(log)}. See {log}")
+
+
+def _argparse_complaint(log: Path) -> str:
+    """argparse prints what is wrong with the command, and its exit status says nothing of that."""
+    lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+    for line in reversed(lines):
+        if ": error: " in line:
+            return f" ({line.strip()})"
+    return ""

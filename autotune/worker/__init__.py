@@ -1,0 +1,1 @@
+"""Starts processes in the training environment, and carries typed calls to them."""

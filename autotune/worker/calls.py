@@ -1,0 +1,45 @@
+"""Everything that the tuner asks of a worker."""
+
+from types import NoneType
+
+from autotune.spec.data import Config, Data
+from autotune.spec.dry_run import DryRank, DryRequest
+from autotune.spec.facts import Hardware, ModelFacts
+from autotune.spec.workload import Command, Factory, Launch, Lora, Survey
+from autotune.worker.call import Call
+
+
+class ModelRequest(Data):
+    """Asks about a Hugging Face model, with its adapters if it has any."""
+
+    model: Config
+    lora: Lora | None = None
+
+
+class LaunchRequest(Data):
+    """Asks how a command would start its ranks in a folder."""
+
+    command: Command
+    folder: str
+
+
+class RankRequest(Data):
+    """Asks a worker to be one rank of the trial or survey in a folder. It leaves its report there, and exits."""
+
+    folder: str
+    rendezvous: str
+
+
+DESCRIBE_HARDWARE: Call[None, Hardware] = Call(
+    "describe_hardware", "autotune.training.probes.hardware", NoneType, Hardware
+)
+PROBE_MODEL = Call("probe_model", "autotune.training.probes.model", ModelRequest, ModelFacts)
+CAN_REBUILD = Call("can_rebuild", "autotune.training.probes.model", Survey, bool)
+PROBE_FACTORY = Call("probe_factory", "autotune.training.probes.factory", Factory, ModelFacts)
+CHECK_BASE: Call[Config, None] = Call("check_base", "autotune.training.probes.base_check", Config, NoneType)
+READ_LAUNCH = Call("read_launch", "autotune.training.probes.launchers", LaunchRequest, Launch)
+BUILD_OP: Call[str, None] = Call("build_op", "autotune.training.compat.ops", str, NoneType)
+DESCRIBE_OPS = Call("describe_ops", "autotune.training.compat.ops", Hardware, dict[str, str])
+DRY_RUN = Call("dry_run", "autotune.dryrun.rank", DryRequest, DryRank)
+RUN_RANK: Call[RankRequest, None] = Call("run_rank", "autotune.training.rank", RankRequest, NoneType)
+SURVEY_RANK: Call[RankRequest, None] = Call("survey_rank", "autotune.training.rank", RankRequest, NoneType)

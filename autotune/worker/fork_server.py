@@ -1,0 +1,109 @@
+"""A helper that imports torch once and forks a process per task. It kills them all when its owner goes."""
+
+import gc
+import importlib
+import os
+import shutil
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from autotune.worker import processes, task
+
+_REAP_SECONDS = 0.02  # the longest that the end of a task goes unnoticed
+
+
+class Start(NamedTuple):
+    """The owner sends this message to have one task started."""
+
+    request: Path
+    log: Path
+    environment: dict[str, str]
+    fresh: bool  # gets an interpreter of its own, whatever was preloaded
+
+
+def main() -> None:
+    """Serves the owner until it goes, and then leaves no process and no scratch file behind."""
+    connection = processes.helper_connection()
+    scratch, preload = connection.recv()
+
+    def leave(*_: object) -> NoReturn:
+        processes.kill_descendants()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, leave)
+    processes.die_with_parent(signal.SIGTERM)
+    processes.adopt_orphans()
+    try:
+        is_preloaded = bool(preload) and _import_for_forks(preload)
+        _serve(connection, always_fresh=not is_preloaded)
+    except (EOFError, ConnectionError):  # the owner has gone
+        pass
+    except Exception:
+        traceback.print_exc()
+    finally:
+        leave()
+
+
+def _import_for_forks(module: str) -> bool:
+    """Tells whether the import worked. If not, each task meets the broken library itself, and reports its error."""
+    gc.disable()
+    try:
+        importlib.import_module(module)
+    except Exception:
+        traceback.print_exc()
+        return False
+    finally:
+        gc.freeze()  # or every child's collector would walk, and so copy, all of these objects
+        gc.enable()
+    return True
+
+
+def _serve(connection: Connection, always_fresh: bool) -> None:
+    """Starts tasks. For each it sends (request, pid, None) as it starts, and (request, pid, exit code) as it ends."""
+    running: dict[int, Path] = {}  # the request of each pid
+    while True:
+        if connection.poll(_REAP_SECONDS if running else None):
+            start = Start(*connection.recv())
+            pid = os.fork()
+            if pid == 0:
+                connection.close()
+                _become_task(start, always_fresh or start.fresh)
+            running[pid] = start.request
+            connection.send((start.request, pid, None))
+        _reap(connection, running)
+
+
+def _reap(connection: Connection, running: dict[int, Path]) -> None:
+    while running:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == 0:
+            return
+        if pid not in running:  # an orphan that we adopted
+            continue
+        connection.send((running.pop(pid), pid, os.waitstatus_to_exitcode(status)))
+        if not running:
+            processes.kill_descendants()  # what the tasks left behind, such as a compiler
+
+
+def _become_task(start: Start, fresh: bool) -> NoReturn:
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        processes.die_with_parent(signal.SIGKILL)
+        log = os.open(start.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.environ.update(start.environment)
+        if fresh:
+            os.execv(sys.executable, processes.python_command(task.__name__, str(start.request)))
+        task.perform(start.request)
+    finally:
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main()
