@@ -8,6 +8,7 @@ import pytest
 from filelock import FileLock
 from harness import Harness
 from hypothesis import settings
+from released_support import RELEASES, copy_project
 from support import ROOT, TINY_JOB, Command
 
 from autotune.knobs.build import build_trial
@@ -203,6 +204,13 @@ def gpu_bench(workers, cpu_ranks, tmp_path_factory):
             patch.delenv("CUDA_VISIBLE_DEVICES")
         with open_bench(workers, tmp_path_factory.mktemp("gpu"), None) as opened:
             yield opened
+
+
+@pytest.fixture(params=RELEASES)
+def release(request, tmp_path, monkeypatch):
+    """Gives a release's version, and makes a copy of its project the working directory."""
+    monkeypatch.chdir(copy_project(request.param, tmp_path))
+    return request.param
 
 
 @pytest.fixture(scope="module")

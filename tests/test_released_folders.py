@@ -7,13 +7,11 @@ import yaml
 from released_support import (
     FRAMEWORKS,
     NO_TIME,
-    RELEASES,
     assert_kept,
     assert_same_answer,
     check_same_answers,
     check_same_default_folders,
     command_line,
-    copy_project,
     describe_export,
     read_json,
     repeat_trial,
@@ -22,13 +20,6 @@ from released_support import (
 )
 
 import autotune
-
-
-@pytest.fixture(params=RELEASES)
-def release(request, tmp_path, monkeypatch):
-    """Gives a release's version, and makes a copy of its project the working directory."""
-    monkeypatch.chdir(copy_project(request.param, tmp_path))
-    return request.param
 
 
 @pytest.fixture

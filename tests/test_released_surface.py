@@ -10,23 +10,14 @@ import pytest
 from released_support import (
     NO_TIME,
     RELEASED,
-    RELEASES,
     assert_kept,
     command_line,
-    copy_project,
     describe_commands,
     describe_python_api,
     stored,
 )
 
 import autotune
-
-
-@pytest.fixture(params=RELEASES)
-def release(request, tmp_path, monkeypatch):
-    """Gives a release's version, and makes a copy of its project the working directory."""
-    monkeypatch.chdir(copy_project(request.param, tmp_path))
-    return request.param
 
 
 def test_the_python_api_takes_the_same_calls(release):
