@@ -9,13 +9,12 @@ from deepspeed.accelerator.cpu_accelerator import CPU_Accelerator
 
 from autotune.dryrun.backend import NAME
 from autotune.dryrun.ledger import Ledger
+from autotune.spec.gpu import AMPERE
 from autotune.spec.units import KIB, MIB
 from autotune.training.compat.patching import replace
 
 aten = torch.ops.aten
-# CUDA compute capabilities.
-_AMPERE = 8
-_HOPPER = 9
+_HOPPER = 9  # a CUDA compute capability
 _MAX_FLASH_HEAD_SIZE = 256  # torch's flash kernel takes no larger one
 # torch's defaults for the size of a cuBLAS workspace.
 _CUBLAS_WORKSPACE = 2 * 4096 * KIB + 8 * 16 * KIB
@@ -122,7 +121,7 @@ def _attention_for(capability: float) -> Callable[..., torch.Tensor]:
         """Chooses among the kernels in torch's order: flash, memory-efficient, unfused."""
         head_size_suits_flash = query.shape[-1] == value.shape[-1] <= _MAX_FLASH_HEAD_SIZE
         is_16_bit = query.element_size() == 2
-        if attn_mask is None and is_16_bit and head_size_suits_flash and capability >= _AMPERE:
+        if attn_mask is None and is_16_bit and head_size_suits_flash and capability >= AMPERE:
             return aten._scaled_dot_product_flash_attention(query, key, value, dropout_p, is_causal, scale=scale)[0]
         has_grouped_queries = query.shape[1] != key.shape[1]
         if has_grouped_queries:  # the memory-efficient kernel does not take them

@@ -5,10 +5,15 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from autotune.spec.data import Data
-from autotune.spec.facts import Hardware
+from autotune.spec.facts import Hardware, Precision
 
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-_AMPERE = 8  # the first compute capability with bf16 and flash attention
+AMPERE = 8  # the first compute capability with bf16 and flash attention
+
+
+def precisions_of(capability: float) -> list[Precision]:
+    """Gives the precisions that a GPU of this compute capability trains in, the best first."""
+    return ["bf16", "fp16", "fp32"] if capability >= AMPERE else ["fp16", "fp32"]
 
 
 class GpuSpec(Data):
@@ -29,16 +34,15 @@ class GpuSpec(Data):
 
     def hardware(self) -> Hardware:
         """Describes a machine that has this GPU and all optional software."""
-        is_ampere_or_later = self.capability >= _AMPERE
         return Hardware(
             device="cuda",
             name=self.name,
-            precisions=["bf16", "fp16", "fp32"] if is_ampere_or_later else ["fp16", "fp32"],
+            precisions=precisions_of(self.capability),
             free_bytes=None,
             host_free_bytes=None,
             can_build_device_ops=True,
             can_build_host_ops=True,
             has_async_io=True,
-            has_flash_attention=is_ampere_or_later,
+            has_flash_attention=self.capability >= AMPERE,
             capability=self.capability,
         )

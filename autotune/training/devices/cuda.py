@@ -7,12 +7,12 @@ import subprocess
 import torch
 
 from autotune.spec.data import Config
+from autotune.spec.gpu import AMPERE, precisions_of
 from autotune.spec.units import MIB, format_size
 from autotune.training.compat import memory
 from autotune.training.devices.device import Device
 
 _NEARLY_FULL = 0.95  # of the GPU's memory; above it, an error that names no cause may well be an OOM
-_AMPERE = 8  # the first compute capability with bf16 and flash attention
 _MAX_DRIVER_SECONDS = 30  # nvidia-smi can hang on a faulty GPU
 
 
@@ -30,17 +30,16 @@ def describe() -> Config:
     from torch.utils.cpp_extension import CUDA_HOME, ROCM_HOME
 
     major, minor = torch.cuda.get_device_capability(0)
-    is_ampere_or_later = major >= _AMPERE
     count = torch.cuda.device_count()
     return {
         "device": "cuda",
         "name": torch.cuda.get_device_name(0),
-        "precisions": ["bf16", "fp16", "fp32"] if is_ampere_or_later else ["fp16", "fp32"],
+        "precisions": precisions_of(major),
         "free_bytes": min(_free_bytes(index) for index in range(count)),
         "count": count,
         "capability": major + minor / 10,
         "can_build_device_ops": bool(CUDA_HOME or ROCM_HOME),
-        "has_flash_attention": is_ampere_or_later and importlib.util.find_spec("flash_attn") is not None,
+        "has_flash_attention": major >= AMPERE and importlib.util.find_spec("flash_attn") is not None,
     }
 
 
