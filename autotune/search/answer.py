@@ -107,7 +107,7 @@ def _with_reason(outcome: Outcome, text: str, *earlier_causes: StopCause) -> Out
 
 
 def _steps_for_the_user(setup: Setup, record: Record, config: Config) -> list[str]:
-    if setup.script and setup.script.survey:
+    if setup.script:
         return script_steps(setup.script.survey, record.knobs, config, record.environment)
     if setup.factory:
         return factory_steps(record.knobs, config, record.environment)

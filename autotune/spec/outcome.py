@@ -7,7 +7,7 @@ from autotune.spec.estimate import Timeline
 from autotune.spec.notes import NoteKind
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
-from autotune.spec.stop import StopCause, StopReason
+from autotune.spec.stop import StopCause
 
 FORMAT = 1
 RunStatus = Literal["ok", "nothing_fits", "interrupted", "failed"]
@@ -74,8 +74,3 @@ class Outcome(Data):
     setup: Setup | None = None  # None if the run ended before the model and the hardware were known
     notes: list[str] = []
     note_kinds: list[NoteKind] = []
-
-    @property
-    def stop_reason(self) -> StopReason:
-        """Why the run ended."""
-        return StopReason(tuple(self.stop_causes), self.reason)

@@ -78,7 +78,6 @@ class Preparation:
         self.progress.say(survey.WARNING)
         logs = self.folder.log("survey")
         script = survey.survey_script(self.pool, self.workers, inputs, launch, hardware, ranks, logs, self.check)
-        assert script.survey is not None
         return surveyed(inputs, script, hardware.device == "cpu"), script.survey.facts, hardware, ranks
 
     def _unbuildable_ops(self, space: Space) -> list[str]:

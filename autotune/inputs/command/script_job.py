@@ -13,11 +13,11 @@ from autotune.knobs.registry import KNOBS, is_optional, show_value
 from autotune.spec.data import Candidate, Config, Value, get_key
 from autotune.spec.deepspeed_keys import BATCH_KEYS, GLOBAL_BATCH_KEY
 from autotune.spec.errors import BadInput
+from autotune.spec.optimizer_config import TORCH_OPTIMIZERS
 from autotune.spec.workload import Script, Survey
 
 # The Trainer has no argument for DeepSpeed's fused Adam, and changes to its CPU Adam under offload.
-_TRAINERS_OPTIMIZERS_ON_CPU = ("adamw_torch", "adamw_torch_fused")
-_TRAINERS_OPTIMIZERS = (*_TRAINERS_OPTIMIZERS_ON_CPU, "adamw_cpu")
+_TRAINERS_OPTIMIZERS = (*TORCH_OPTIMIZERS, "adamw_cpu")
 
 Pinned = dict[str, str]  # the knobs that cannot be changed from outside the script, and why
 
@@ -34,7 +34,6 @@ def surveyed(inputs: Inputs, script: Script, on_cpu: bool) -> Inputs:
     """Gives the inputs with the script's own config and knobs as the baseline, and without the knobs that it pins."""
     job = inputs.job
     survey = script.survey
-    assert survey is not None
     base = normalized(survey.ds_config)
     _check_given("global_batch", job.global_batch, base[GLOBAL_BATCH_KEY])
     _check_given("precision", job.precision, stated_precision(base))
@@ -131,7 +130,7 @@ def _listing(listing: Listing, survey: Survey, pinned: Pinned, on_cpu: bool) -> 
     free = {name: values for name, values in listing.items() if name not in pinned}
     own_optimizer = survey.knobs.get(OPTIMIZER.name)
     if own_optimizer:
-        possible = _TRAINERS_OPTIMIZERS_ON_CPU if on_cpu else _TRAINERS_OPTIMIZERS
+        possible = TORCH_OPTIMIZERS if on_cpu else _TRAINERS_OPTIMIZERS
         listed = free.get(OPTIMIZER.name, [])
         others = [name for name in possible if name in listed or AUTO in listed]
         free[OPTIMIZER.name] = [own_optimizer, *others]
