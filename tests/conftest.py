@@ -149,7 +149,7 @@ class Lent:
 class RememberingWorkers(Lent):
     """These are real workers that answer a repeated probe or dry run from the first one, for tests share models."""
 
-    REPEATABLE = (calls.PROBE_MODEL, calls.CHECK_BASE, calls.DRY_RUN)
+    REPEATABLE = (calls.PROBE_CAPABILITIES, calls.PROBE_MODEL, calls.CHECK_BASE, calls.DRY_RUN)
 
     def __init__(self, lent):
         super().__init__(lent)
@@ -177,7 +177,7 @@ def workers(cpu_ranks, quick_builds):
 @pytest.fixture
 def warm(workers, monkeypatch, tmp_path):
     """Lets `estimate` and `plan` use the workers that are already there, and keeps their files out of the checkout."""
-    monkeypatch.setattr(planner, "local_workers", lambda: Lent(workers, close=None))
+    monkeypatch.setattr(planner, "local_workers", lambda python=None: Lent(workers, close=None))
     monkeypatch.chdir(tmp_path)
 
 
@@ -191,8 +191,8 @@ def bench(workers, tmp_path_factory):
 def warm_ranks(bench, warm, monkeypatch):
     """Lets `tune` use the bench's two ranks."""
     pool = Lent(bench.pool, connect=bench.gpus, reserve=bench.hardware, close=None)
-    monkeypatch.setattr(run, "Pool", lambda address, log: pool)
-    monkeypatch.setattr(run, "local_workers", lambda log: Lent(bench.workers, close=None))
+    monkeypatch.setattr(run, "Pool", lambda address, log, python: pool)
+    monkeypatch.setattr(run, "local_workers", lambda log, python: Lent(bench.workers, close=None))
 
 
 @pytest.fixture(scope="module")

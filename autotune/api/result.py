@@ -12,6 +12,7 @@ from autotune.spec.data import Candidate, Config
 from autotune.spec.errors import RunFailed
 from autotune.spec.notes import notes_of
 from autotune.spec.outcome import Outcome
+from autotune.store.migrations import with_origin
 from autotune.store.run_folder import RunFolder
 from autotune.tuning.stored_run import latest_outcome
 
@@ -80,7 +81,8 @@ class Result:
     def export(self, framework: str, out: str | os.PathLike[str] | None = None) -> Export:
         """Writes the winning config with `framework`'s own settings, by default into FOLDER/export/FRAMEWORK.
 
-        The frameworks are deepspeed, trainer, accelerate, lightning, llama-factory and axolotl.
+        The frameworks are deepspeed, trainer, accelerate, lightning, llama-factory and axolotl. For a run that tuned
+        a command, "command" gives that command with the changes, and changed copies of the files that it names.
         """
         name = parse_framework(framework)
         winner = self._winner()
@@ -92,7 +94,7 @@ class Result:
         if not best or not setup:
             fix = "Run the same command again to go on" if self.status == "interrupted" else "Its report.html says why"
             raise RunFailed(f"{self.folder} has no config that trained: its status is {self.status}. {fix}.")
-        return Winner(best, setup, notes_of(self._outcome))
+        return Winner(best, with_origin(setup, RunFolder(self.folder).stored_command()), notes_of(self._outcome))
 
     def _repr_html_(self) -> str:
         from autotune.report.page.render import render_top

@@ -6,7 +6,9 @@ import typer
 
 from autotune.cli import options
 
-_FRAMEWORKS = "deepspeed, trainer, accelerate, lightning, llama-factory or axolotl."
+_FRAMEWORKS = (
+    "command, for your own command and files. Or deepspeed, trainer, accelerate, lightning, llama-factory or axolotl."
+)
 
 
 def export(

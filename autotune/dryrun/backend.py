@@ -4,6 +4,7 @@ torch's `meta` device will not do: DeepSpeed and transformers give it meanings o
 autocast rejects it, and it cannot tell host from device.
 """
 
+import functools
 import itertools
 import mmap
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy
 import torch
-from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
+from torch.utils import backend_registration
 
 aten = torch.ops.aten
 NAME = "dry"
@@ -64,18 +65,27 @@ def tensor_on(
     return aten.set_.source_Storage_storage_offset.redispatch(CPU_KERNEL, blank, storage, offset, shape, strides)
 
 
-class _Module(_DummyBackendModule):
-    """Becomes `torch.dry`, the module that torch expects a device to have."""
+@functools.cache
+def finished_work() -> Any:
+    """Gives what a collective returns once it is done. Only the fake process group makes one in every torch."""
+    return torch.distributed.distributed_c10d._get_default_group().allreduce([torch.empty(0)]).boxed()
 
-    _initialized = False  # so that checkpointing saves no random state, which takes no device memory anyway
 
-    def get_amp_supported_dtype(self) -> list[torch.dtype]:
-        return [torch.float16, torch.bfloat16]
+def _device_module() -> Any:
+    """Makes `torch.dry`, the module that torch expects a device to have. An older torch lacks its base class."""
+
+    class Module(backend_registration._DummyBackendModule):
+        _initialized = False  # so that checkpointing saves no random state, which takes no device memory anyway
+
+        def get_amp_supported_dtype(self) -> list[torch.dtype]:
+            return [torch.float16, torch.bfloat16]
+
+    return Module()
 
 
 def register_device(run: Callable[..., Any]) -> torch.device:
     """Adds the dry device to torch. `run` is the dispatch mode's function, for the few calls made with modes off."""
-    _setup_privateuseone_for_python_backend(NAME, _Module())
+    backend_registration._setup_privateuseone_for_python_backend(NAME, _device_module())
     torch.autograd.set_multithreading_enabled(False)
     library = torch.library.Library("aten", "IMPL")
     _libraries.append(library)

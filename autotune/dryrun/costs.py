@@ -50,7 +50,7 @@ _CUDA_ATTENTION_BACKWARD = (
 
 def run_on_meta(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
     """Runs an operation on `meta` tensors, which gives the shapes of its results."""
-    if op is not aten._grouped_mm.default:
+    if not _is_grouped_mm(op):
         return op(*args, **kwargs)
     # Its meta kernel takes only what the newest GPUs' own kernel takes.
     left, right, offsets = args[:3]
@@ -65,11 +65,15 @@ def flops(op: OpOverload, args: Any, kwargs: dict[str, Any], result: Any) -> int
     packet = op.overloadpacket
     if packet in _ATTENTION:
         return _attention_flops(_ATTENTION[packet], args)
-    if op is aten._grouped_mm.default:
+    if _is_grouped_mm(op):
         return int(2 * args[0].numel() * args[1].shape[-1])
     if packet in flop_registry:
         return int(flop_registry[packet](*args, **kwargs, out_val=result))
     return 0
+
+
+def _is_grouped_mm(op: OpOverload) -> bool:
+    return op.name() == "aten::_grouped_mm"  # by name, because an older torch lacks it
 
 
 def _attention_flops(kernel: _AttentionKernel, args: Any) -> int:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch._C._distributed_c10d import FakeWork
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -128,7 +127,7 @@ class ShapesOnly(TorchDispatchMode):
             self._ledger.hold_briefly(bytes_in(args[1]), on_device=True, category="communication_buffers")
         if not any(word in op.__name__ for word in _COLLECTIVES_THAT_KEEP_VALUES):
             self._forget_values(args[0])
-        work = FakeWork().boxed()
+        work = backend.finished_work()
         returns_its_output = len(op._schema.returns) == 2
         return (args[0], work) if returns_its_output else work
 

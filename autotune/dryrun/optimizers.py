@@ -15,6 +15,7 @@ from autotune.dryrun import backend
 from autotune.dryrun.tally import Tally
 from autotune.spec.optimizers import EMBEDDING_NAMES, QUERY_KEY_NAMES
 from autotune.training import optimizers
+from autotune.training.compat.deepspeed_api import has_muon
 from autotune.training.compat.muon import leave_muon_uncompiled
 from autotune.training.compat.patching import replace
 
@@ -134,4 +135,5 @@ def replace_optional_optimizers(tally: Tally) -> None:
         return _STAND_INS.get(name) or original(name)
 
     original = replace(optimizers, "optimizer_class", optimizer_class)
-    leave_muon_uncompiled()
+    if has_muon():
+        leave_muon_uncompiled()

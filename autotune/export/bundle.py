@@ -70,7 +70,7 @@ def not_applied(winner: Winner, knob: Knob) -> str:
     """Gives a caution about a knob that the export does not apply, with what the user must do for it."""
     setting = describe({knob.name: winner.best.knobs[knob.name]})
     caution = f"The trials ran with {setting}, which this export does not apply. Set it yourself"
-    steps = knob.user_steps(winner.best.knobs, winner.best.ds_config)
+    steps = knob.user_steps(winner.best.knobs, winner.best.ds_config, winner.setup)
     if steps:
         return f"{caution}: {'; '.join(steps)}"
     return f"{caution}. {knob.meaning}"

@@ -58,7 +58,7 @@ def bundle(winner: Winner, folder: Path) -> Bundle:
             "Pass them to accelerator.prepare, and run each batch under `with accelerator.accumulate(model):`.",
         ],
         command=shell(winner.best.environment, command, folder),
-        cautions=stand_ins(winner, _AUTO_KEYS),
+        cautions=stand_ins(winner, _AUTO_KEYS) + module.cautions(winner),
     )
 
 

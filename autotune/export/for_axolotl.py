@@ -18,7 +18,7 @@ def bundle(winner: Winner, folder: Path) -> Bundle:
         f"Put the keys of {RECIPE_FILE} in your Axolotl config, in place of any that it has already.",
         "Remove batch_size and the attention flags, such as flash_attention, which these keys replace.",
     ]
-    if winner.setup.lora:
+    if recipes.asked_for_adapters(winner):
         steps.append("Axolotl has no default for lora_alpha: keep yours.")
     command = ["axolotl", "train", "train.yaml", "--launcher", "torchrun", "--", *torchrun_options(winner)]
     return Bundle(
@@ -40,7 +40,6 @@ def _cautions(winner: Winner) -> list[str]:
 
 def _tuned_keys(winner: Winner) -> Config:
     keys = {
-        "sequence_len": winner.setup.seq_len,
         "micro_batch_size": winner.micro_batch,
         "gradient_accumulation_steps": winner.accumulation,
         "gradient_checkpointing": bool(winner.checkpoint_every),
@@ -54,11 +53,12 @@ def _tuned_keys(winner: Winner) -> Config:
 
 
 def _adapter_keys(winner: Winner) -> Config:
-    if not winner.setup.lora:
-        return {"adapter": None}
-    targets = recipes.lora_targets(winner)
-    is_all_linear = targets == [ALL_LINEAR]
-    keys: Config = {"adapter": "lora", "lora_r": winner.setup.lora.rank, "lora_target_linear": is_all_linear}
-    if targets and not is_all_linear:
-        keys["lora_target_modules"] = targets
+    lora = recipes.asked_for_adapters(winner)
+    if not lora:
+        return {}
+    keys: Config = {"adapter": "lora", "lora_r": lora.rank}
+    if lora.targets == [ALL_LINEAR]:
+        keys["lora_target_linear"] = True
+    elif lora.targets:
+        keys |= {"lora_target_linear": False, "lora_target_modules": lora.targets}
     return keys

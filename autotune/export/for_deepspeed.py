@@ -22,7 +22,7 @@ def bundle(winner: Winner, folder: Path) -> Bundle:
             "Call engine.backward(loss) and engine.step() for every batch: the engine does the accumulation.",
         ],
         command=shell(winner.best.environment, ["torchrun", *torchrun_options(winner), "train.py"], folder),
-        cautions=stand_ins(winner),
+        cautions=stand_ins(winner) + module.cautions(winner),
     )
 
 

@@ -48,7 +48,7 @@ def bundle(winner: Winner, folder: Path) -> Bundle:
             ),
         ],
         command=shell(winner.best.environment, ["python", "train.py"], folder),
-        cautions=stand_ins(winner) + cautions,
+        cautions=stand_ins(winner) + cautions + module.cautions(winner),
     )
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from autotune.export import recipes, trainer_settings
 from autotune.export.bundle import CONFIG_FILE, Bundle, as_json, as_yaml, shell
+from autotune.export.command.arguments import LLAMA_FACTORY_ATTENTIONS
 from autotune.export.winner import ALL_LINEAR, Winner
 from autotune.spec.data import Config
 
 RECIPE_FILE = "llama_factory.yaml"
-_ATTENTIONS = {"eager": "disabled", "sdpa": "sdpa", "flash_attention_2": "fa2"}
 
 
 def bundle(winner: Winner, folder: Path) -> Bundle:
@@ -40,13 +40,12 @@ def _cautions(winner: Winner) -> list[str]:
 
 def _tuned_keys(winner: Winner) -> Config:
     keys = {
-        "cutoff_len": winner.setup.seq_len,
         "per_device_train_batch_size": winner.micro_batch,
         "gradient_accumulation_steps": winner.accumulation,
         "disable_gradient_checkpointing": not winner.checkpoint_every,
         "use_reentrant_gc": False,
         "use_unsloth_gc": winner.offloads_activations,
-        "flash_attn": _ATTENTIONS.get(winner.attention or ""),
+        "flash_attn": LLAMA_FACTORY_ATTENTIONS.get(winner.attention or ""),
         "torch_compile": winner.compiles,
         "optim": recipes.optimizer(winner),
     }
@@ -56,10 +55,11 @@ def _tuned_keys(winner: Winner) -> Config:
 
 
 def _adapter_keys(winner: Winner) -> Config:
-    if not winner.setup.lora:
-        return {"finetuning_type": "full"}  # its default is lora
-    keys: Config = {"finetuning_type": "lora", "lora_rank": winner.setup.lora.rank}
-    targets = recipes.lora_targets(winner)
+    lora = recipes.asked_for_adapters(winner)
+    if not lora:
+        return {}
+    keys: Config = {"finetuning_type": "lora", "lora_rank": lora.rank}
+    targets = lora.targets
     if targets == [ALL_LINEAR]:
         keys["lora_target"] = "all"
     elif targets:

@@ -8,6 +8,7 @@ from autotune.export import trainer_settings
 from autotune.export import tuned_module as module
 from autotune.export.bundle import CONFIG_FILE, Bundle, as_json, code, shell, torchrun_options
 from autotune.export.winner import Winner
+from autotune.knobs.families.model import CHECKPOINTING
 from autotune.knobs.registry import show_value
 from autotune.spec.data import Config
 
@@ -37,23 +38,17 @@ def bundle(winner: Winner, folder: Path) -> Bundle:
             *code(_flags(arguments)),
         ],
         command=shell(winner.best.environment, ["torchrun", *torchrun_options(winner), "train.py"], folder),
-        cautions=_not_arguments(winner) + trainer_settings.cautions(winner, arguments),
+        cautions=_not_arguments(winner) + trainer_settings.cautions(winner, arguments) + module.cautions(winner),
     )
 
 
 def _tuned_arguments(winner: Winner) -> Config:
-    checkpoints = bool(winner.checkpoint_every) and winner.is_hugging_face
     arguments: Config = {
         "per_device_train_batch_size": winner.micro_batch,
         "gradient_accumulation_steps": winner.accumulation,
-        "activation_checkpointing": checkpoints,
     }
-    if checkpoints:
-        arguments["activation_checkpointing_kwargs"] = {
-            "use_reentrant": False,
-            "every_n_layers": winner.checkpoint_every,
-            "offload": winner.offloads_activations,
-        }
+    knobs = winner.best.knobs if winner.is_hugging_face else {}  # tuned.py checkpoints any other model
+    arguments |= CHECKPOINTING.trainer_arguments(knobs, winner.best.ds_config, winner.setup)
     arguments["torch_compile"] = winner.compiles
     optimizer = trainer_settings.optimizer_argument(winner)
     if optimizer:

@@ -2,7 +2,15 @@
 
 from pathlib import Path
 
-from autotune.export import for_accelerate, for_axolotl, for_deepspeed, for_lightning, for_llama_factory, for_trainer
+from autotune.export import (
+    for_accelerate,
+    for_axolotl,
+    for_command,
+    for_deepspeed,
+    for_lightning,
+    for_llama_factory,
+    for_trainer,
+)
 from autotune.export.bundle import not_applied
 from autotune.export.folder import write_files
 from autotune.export.winner import Winner
@@ -20,6 +28,8 @@ FRAMEWORKS = {
     "llama-factory": for_llama_factory.bundle,
     "axolotl": for_axolotl.bundle,
 }
+COMMAND = "command"  # stands for whichever framework the user's own command has
+_BUNDLES = FRAMEWORKS | {COMMAND: for_command.bundle}
 _INSTRUCTIONS_FILE = "HOW_TO_USE.txt"
 
 
@@ -40,10 +50,11 @@ class Export(Data):
 
     def sections(self) -> list[Section]:
         """Gives the rest of the instructions."""
+        start = "Your command, changed" if self.framework == COMMAND else "Start it, with your own file's name"
         sections = [
             Section("Mind this", self.cautions),
             Section("How to use it", self.steps),
-            Section("Start it, with your own file's name", [self.command]),
+            Section(start, [self.command]),
             Section("Files", [path.name for path in self.files]),
         ]
         return without_empty(sections)
@@ -56,31 +67,31 @@ class Export(Data):
 def parse_framework(given: object) -> str:
     """Reads a framework's name as a user wrote it, or raises `BadInput`."""
     name = str(given).strip().lower().replace("_", "-")
-    if name not in FRAMEWORKS:
-        raise BadInput(f"for: '{given}' is not a framework. {suggest(name, FRAMEWORKS)}")
+    if name not in _BUNDLES:
+        raise BadInput(f"for: '{given}' is not a framework. {suggest(name, _BUNDLES)}")
     return name
 
 
 def export(framework: str, winner: Winner, folder: Path) -> Export:
     """Writes the winner into `folder` as the framework's settings."""
-    bundle = FRAMEWORKS[framework](winner, folder)
+    bundle = _BUNDLES[framework](winner, folder)
     exported = Export(
         framework=framework,
         folder=folder,
         files=[folder / name for name in (*bundle.files, _INSTRUCTIONS_FILE)],
         steps=bundle.steps,
         command=bundle.command,
-        cautions=_cautions(winner) + bundle.cautions,
+        cautions=_cautions(winner, framework) + bundle.cautions,
     )
     write_files(folder, bundle.files | {_INSTRUCTIONS_FILE: str(exported)})
     return exported
 
 
-def _cautions(winner: Winner) -> list[str]:
+def _cautions(winner: Winner, framework: str) -> list[str]:
     """Gives the cautions that hold for every framework."""
     cautions = [note.text for note in winner.notes if note.kind is NoteKind.OTHER_ALGORITHM]
-    for knob in winner.knobs_left_to_the_user:
-        cautions.append(not_applied(winner, knob))
+    if framework != COMMAND:  # whose steps name them
+        cautions += [not_applied(winner, knob) for knob in winner.knobs_left_to_the_user]
     if not winner.best.confirmed:
         cautions.append("The run ended before this config was confirmed at its real accumulation count.")
     package = algorithm_info(winner.client_optimizer).package if winner.client_optimizer else None

@@ -3,9 +3,10 @@
 from autotune.export.bundle import not_applied
 from autotune.export.trainer_settings import optimizer_argument
 from autotune.export.winner import Winner
+from autotune.spec.workload import Lora
 
 _QUERY_AND_VALUE = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "opt", "gptj")
-# PEFT's defaults, which both frameworks need spelt out. A test holds them to the installed PEFT.
+# PEFT's defaults, which are neither framework's. A test holds them to the installed PEFT.
 DEFAULT_LORA_TARGETS = {
     **{model_type: ["q_proj", "v_proj"] for model_type in _QUERY_AND_VALUE},
     **{model_type: ["query_key_value"] for model_type in ("bloom", "falcon", "gpt_neox")},
@@ -13,12 +14,9 @@ DEFAULT_LORA_TARGETS = {
 }
 
 
-def lora_targets(winner: Winner) -> list[str]:
-    """Names the modules that have adapters. The list is empty where they are not known."""
-    lora = winner.setup.lora
-    if lora and lora.targets:
-        return lora.targets
-    return DEFAULT_LORA_TARGETS.get(winner.setup.model.get("model_type", ""), [])
+def asked_for_adapters(winner: Winner) -> Lora | None:
+    """Gives the adapters that the job itself named. Those of a script are the user's to state."""
+    return None if winner.setup.script else winner.setup.lora
 
 
 def optimizer(winner: Winner) -> str | None:
@@ -44,15 +42,28 @@ def cautions(winner: Winner, title: str) -> list[str]:
         found.append(f"{title} cannot pass DeepSpeed's FusedAdam, so torch's fused AdamW stands in for it.")
     if winner.optimizer == "muon":
         found.append(f"Muon comes from the DeepSpeed config. Leave {title}'s own Muon off: it is another one.")
-    if winner.setup.lora and not lora_targets(winner):
+    found += _what_stays_the_users(winner)
+    if not winner.setup.recipe:
         found.append(
-            f"The trials adapted PEFT's default modules, and {title} needs them by name. Copy this model's from "
-            "peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING."
+            f"{title} has libraries and model patches of its own, which change memory and speed. "
+            "To measure those, tune its own command: autotune run -- COMMAND"
         )
-    version = winner.best.versions.get("deepspeed")
-    in_trials = f", and the trials ran on {version}" if version else ""
-    found.append(
-        f"{title} pins DeepSpeed below 0.19{in_trials}. "
-        "Its own model patches change memory and speed too, so watch the first steps."
-    )
+    return found
+
+
+def _what_stays_the_users(winner: Winner) -> list[str]:
+    """No key changes their data or their adapters, so they must hear for which the answer holds."""
+    setup = winner.setup
+    found = [
+        f"The fit is proved up to {setup.seq_len} tokens. Your own limit is left as it is: if it is higher, tune again."
+    ]
+    if not setup.lora:
+        found.append("The trials had no adapters. If you train some, tune again with them.")
+    elif setup.script or not setup.lora.targets:
+        targets = setup.lora.targets or DEFAULT_LORA_TARGETS.get(setup.model.get("model_type", ""))
+        modules = ", ".join(targets) if targets else "PEFT's default modules"
+        found.append(
+            f"The trials had adapters of rank {setup.lora.rank} on {modules}. "
+            "Your own targets are left as they are: if they differ, tune again with them."
+        )
     return found

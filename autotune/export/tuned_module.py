@@ -4,6 +4,8 @@ import jinja2
 
 from autotune.export.bundle import CONFIG_FILE
 from autotune.export.winner import ALL_LINEAR, Winner
+from autotune.knobs.families.model import CHECKPOINTING
+from autotune.spec.data import Config
 from autotune.spec.optimizers import CLIENT_CLASSES
 
 MODULE_FILE = "tuned.py"
@@ -28,7 +30,9 @@ def module_text(winner: Winner, framework: str, **framework_values: object) -> s
         framework=framework,
         config_file=CONFIG_FILE,
         dtype=_DTYPES[winner.setup.precision],
-        lora_targets=_peft_targets(winner),
+        capabilities=winner.setup.capabilities,
+        checkpointing_call=CHECKPOINTING.call(winner.best.knobs, winner.setup),
+        lora_options=_lora_options(winner),
         client_classes=CLIENT_CLASSES,
         optimizer_settings=optimizer_settings,
         **framework_values,
@@ -42,6 +46,8 @@ def loading_line(winner: Winner, target: str = "model") -> str:
     model = winner.setup.model
     is_seq2seq = model.get("is_encoder_decoder") or "num_decoder_layers" in model
     model_class = "AutoModelForSeq2SeqLM" if is_seq2seq else "AutoModelForCausalLM"
+    if not model:  # a script's, with another head than a language model's, or quantized
+        return f"{target} = tuned.load_model(YOUR_CLASS, YOUR_MODEL, **YOUR_OPTIONS)"
     return f"{target} = tuned.load_model({model_class}, YOUR_MODEL)"
 
 
@@ -49,14 +55,23 @@ def optimizer_call(winner: Winner, model: str = "model") -> str:
     """Gives the call with which a user's script makes the tuned optimizer."""
     if "lr" in winner.client_settings:
         return f"tuned.make_optimizer({model})"
-    return f"tuned.make_optimizer({model}, lr=YOUR_RATE)"
+    return f"tuned.make_optimizer({model}, lr=YOUR_RATE, weight_decay=YOUR_DECAY)"
 
 
-def _peft_targets(winner: Winner) -> str | list[str] | None:
-    """Gives PEFT's `target_modules`, where None stands for its default."""
+def cautions(winner: Winner) -> list[str]:
+    """Says so if `tuned.py` would make adapters whose options we were never told."""
+    if not winner.setup.lora or winner.setup.lora.options:
+        return []
+    return [
+        f"LORA in {MODULE_FILE} has only the rank and the targets. Add your lora_alpha, lora_dropout and other "
+        "options, or give prepare_model a model that has its adapters already."
+    ]
+
+
+def _lora_options(winner: Winner) -> Config:
+    """Gives the arguments of PEFT's config. A script's own options include its targets, as it wrote them."""
     lora = winner.setup.lora
-    if not lora or not lora.targets:
-        return None
-    if lora.targets == [ALL_LINEAR]:
-        return ALL_LINEAR
-    return lora.targets
+    if not lora:
+        return {}
+    targets = ALL_LINEAR if lora.targets == [ALL_LINEAR] else lora.targets
+    return {"r": lora.rank, "target_modules": targets or None} | lora.options

@@ -12,13 +12,12 @@ from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.knob import Knob
 from autotune.knobs.registry import is_optional, knobs_in
 from autotune.spec.data import Config, flatten, get_key, set_key
-from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, MICRO_BATCH_KEY, ZERO
+from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, BATCH_KEYS, MICRO_BATCH_KEY, ZERO
 from autotune.spec.notes import Note
 from autotune.spec.optimizer_config import CLIENT_OPTIMIZER
 from autotune.spec.outcome import Best
 from autotune.spec.setup import Setup
 
-DEEPSPEEDS_CLIPPING = 1.0  # what it clips to when the config does not say
 ALL_LINEAR = "all-linear"  # PEFT's word for adapting every linear layer
 _RATE_AND_DECAY_KEYS = ("optimizer.params.lr", "optimizer.params.weight_decay")
 _STOCK_KEYS = ("gradient_clipping", "optimizer.params.betas", "optimizer.params.eps")
@@ -85,6 +84,9 @@ class Winner:
     @property
     def optimizer(self) -> str | None:
         """The optimizer that ran, or None if it is the user's own."""
+        script = self.setup.script
+        if script and OPTIMIZER.name in script.survey.pinned:  # only the script knows its settings and its groups
+            return None
         return self._word_for(OPTIMIZER)
 
     @property
@@ -135,11 +137,11 @@ class Winner:
         """Gives the DeepSpeed config, with "auto" again in those of `auto_keys` that were only assumed."""
         config = copy.deepcopy(self.best.ds_config)
         config.pop(CLIENT_OPTIMIZER, None)
-        # Spelt out, because Lightning and earlier DeepSpeeds have other defaults than the ones that were measured.
-        config.setdefault("gradient_clipping", DEEPSPEEDS_CLIPPING)
+        # Spelt out, because Lightning and other DeepSpeeds have other defaults than the ones that were measured.
+        config.setdefault("gradient_clipping", self.setup.capabilities.default_clipping)
         for offload in OFFLOADS:
             if get_key(config, offload.key, offload.off_value) != offload.off_value:
-                config[ZERO][offload.name].setdefault("pin_memory", True)
+                config[ZERO][offload.name].setdefault("pin_memory", self.setup.capabilities.pins_memory_by_default)
         for key in self.assumed:
             if key in auto_keys:
                 set_key(config, key, "auto")
@@ -149,6 +151,8 @@ class Winner:
         return str(self.best.knobs[knob.name]) if knob.name in self.best.knobs else None
 
     def _is_assumed(self, key: str) -> bool:
+        if key in BATCH_KEYS or any(knob.key == key for knob in knobs_in(self.best.knobs)):
+            return False  # it was tuned, even if the user's config leaves it "auto"
         if key in self.setup.assumed_keys:
             return True
         if key in _RATE_AND_DECAY_KEYS:

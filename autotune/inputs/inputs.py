@@ -9,8 +9,10 @@ from autotune.inputs.base.base_config import filled, stated
 from autotune.inputs.base.base_file import BaseFile, read_base
 from autotune.inputs.batch_sizes import base_micro_batch, global_batch_of
 from autotune.inputs.command.script_files import scripts_digest
+from autotune.inputs.command.words import is_wrapper
 from autotune.inputs.factory import pack_factory
 from autotune.inputs.identity import identity_of, short_hash
+from autotune.inputs.interpreter import interpreter_at
 from autotune.inputs.job import Job
 from autotune.inputs.model_config import read_model_config
 from autotune.inputs.space_file import read_space
@@ -19,6 +21,7 @@ from autotune.knobs.families.model import ATTENTION
 from autotune.knobs.knob import Listing
 from autotune.knobs.space import Space
 from autotune.predict.gpus import spec_of
+from autotune.spec.capabilities import Capabilities
 from autotune.spec.data import Config
 from autotune.spec.deepspeed_keys import GLOBAL_BATCH_KEY, MICRO_BATCH_KEY
 from autotune.spec.facts import Hardware, ModelFacts
@@ -40,11 +43,16 @@ class Inputs:
     factory: Factory | None = None
     script: Script | None = None  # once it has been surveyed
     notes: list[str] = field(default_factory=list)
+    # Once the training environment has been probed:
+    python: str | None = None
+    capabilities: Capabilities = field(default_factory=Capabilities)
 
     @classmethod
     def read(cls, job: Job, check_batch: bool = True) -> "Inputs":
         """Reads the job's files, and checks everything that can be checked without loading torch."""
         check_workload(job)
+        if job.python and not job.server:
+            interpreter_at(job.python)
         base_file = read_base(job.base)
         inputs = cls(job, model={}, base=base_file.config, listing=read_space(job.space), base_file=base_file)
         if job.gpus and check_batch and not job.command:
@@ -61,7 +69,8 @@ class Inputs:
     def model_name(self) -> str:
         """The name by which answers and folders know the workload."""
         if self.job.command:
-            scripts = [word for word in self.job.command if word.endswith(".py")]
+            endings = (".py", ".sh", ".yaml", ".yml") if is_wrapper(self.job.command) else (".py",)
+            scripts = [word for word in self.job.command if word.endswith(endings)]
             return scripts[0] if scripts else "script"
         if self.factory:
             return self.factory.name
@@ -116,7 +125,7 @@ class Inputs:
         """Fills in whatever the job leaves open, and notes what was assumed."""
         job = self.job
         dims = ParallelDims(gpus)
-        notes = [*self.base_file.warnings, *self.notes]
+        notes = [*self.base_file.warnings, *self.notes, *self._notes_on_environment(hardware)]
 
         precision = job_defaults.precision_of(job, self.base, hardware)
         base, assumed = filled(self.base, facts.hidden_size, precision)
@@ -157,7 +166,24 @@ class Inputs:
             factory=self.factory,
             script=self.script,
             absent_knobs=self._absent_knobs(facts),
+            python=self.python,
+            capabilities=self.capabilities,
         )
+
+    def _notes_on_environment(self, hardware: Hardware) -> list[str]:
+        library = self.capabilities.library
+        notes = []
+        if self.python:
+            notes.append(f"This holds for {self.python}, with {library('deepspeed')} and {library('torch')}.")
+        for key in self.capabilities.missing_keys:
+            if key in self.base:
+                notes.append(f"{key}: {library('deepspeed')} does not have this key yet, and ignores it.")
+        if self.python and self.capabilities.cannot_dry_run(hardware.device):
+            notes.append(
+                f"Your {library('torch')} cannot dry-run a GPU, so dry runs use the tuner's own libraries, "
+                "whose memory may differ from that of yours. Only what is far over the limit is ruled out by them."
+            )
+        return notes
 
     def _code_digest(self) -> str | None:
         if self.factory:

@@ -9,6 +9,7 @@ from autotune.inputs.job_key import DRY_RUNS, JOB_COMMANDS, RUN, SEARCHES, Key
 from autotune.inputs.validation import PlaceOfKey, validated
 from autotune.spec.data import Config, Data
 from autotune.spec.optimizers import ALGORITHMS
+from autotune.spec.workload import Factory
 
 _KEYS_THAT_NAME_FILES = ("model", "base", "space")
 _UNITS = {"memory": "B", "host_memory": "B", "time": "s", "trial_timeout": "s"}
@@ -36,6 +37,10 @@ class Job(Data):
     command: Annotated[
         values.Words | None,
         Key("Your own training command, in place of a model.", commands=()),  # `run` takes it after `--`
+    ] = None
+    python: Annotated[
+        values.Text | None,
+        Key("The environment that you train in, or its interpreter (default: your command's, else ours).", "PATH"),
     ] = None
     seq_len: Annotated[
         values.Count | None,
@@ -158,6 +163,11 @@ class Job(Data):
         Key("Run on a tuning service. Its token is in AUTOTUNE_TOKEN.", "URL", commands=RUN),
     ] = None
 
+    @property
+    def has_factory(self) -> bool:
+        """Whether the model is a function of the user's, as it was given or already packed."""
+        return callable(self.model) or isinstance(self.model, Factory)
+
 
 def job_keys() -> dict[str, Key]:
     """Gives each field's `Key`, by the field's name."""
@@ -215,4 +225,6 @@ def _with_files_in(folder: Path, job: Job) -> Job:
         path = folder / name
         if path.is_file() or (path / "config.json").is_file():
             found[key] = str(path)
+    if job.python and (folder / job.python).exists():
+        found["python"] = str(folder / job.python)
     return job.model_copy(update=found)

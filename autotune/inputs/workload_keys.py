@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from autotune.inputs.command.words import read_command
 from autotune.inputs.job import Job
 from autotune.spec.errors import BadInput
-from autotune.spec.workload import Factory
 
 _NEED_A_MODEL_CONFIG = ("lora_rank", "lora_targets", "generate")
 _SET_BY_A_SCRIPT = ("model", "baseline", "optimizers", *_NEED_A_MODEL_CONFIG)
@@ -19,7 +18,7 @@ def check_workload(job: Job) -> None:
         _refuse(job, _SET_BY_A_SCRIPT, "a script brings its own. Leave it out, and set it in the script")
     elif job.model is None:
         raise BadInput("model: is missing. Give --model with a Hub id, or a folder with a config.json.")
-    if callable(job.model) or isinstance(job.model, Factory):
+    if job.has_factory:
         _refuse(job, _NEED_A_MODEL_CONFIG, "needs a Hugging Face model by its config. Do that inside your function")
     else:
         _refuse(job, _NEED_A_FUNCTION, "goes with a function as the model. Give one, or leave this out")

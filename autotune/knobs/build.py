@@ -50,6 +50,7 @@ def build_trial(
         generate=setup.generate,
         factory=setup.factory,
         script=script,
+        rows_per_sample=setup.script.survey.rows_per_sample if setup.script else 1,
     )
 
 

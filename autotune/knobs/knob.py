@@ -176,11 +176,11 @@ class Knob(abc.ABC):
         if self.key and self.name in candidate:
             set_key(config, self.key, candidate[self.name])
 
-    def user_steps(self, candidate: Candidate, config: Config) -> list[str]:
+    def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
         """Says what a user must do, besides using the config, to train with the candidate's value."""
         return []
 
-    def trainer_arguments(self, candidate: Candidate, config: Config) -> Config | None:
+    def trainer_arguments(self, candidate: Candidate, config: Config, setup: Setup) -> Config | None:
         """Gives the Hugging Face Trainer's arguments that set it, or None if the Trainer has none for it."""
         return None
 

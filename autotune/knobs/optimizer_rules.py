@@ -1,7 +1,6 @@
 """Where an optimizer cannot run, and what would work in its place."""
 
 import math
-import re
 
 from autotune.knobs.families.offload import OFFLOAD_OPTIMIZER
 from autotune.knobs.families.zero import SUB_GROUP_SIZE, ZERO_STAGE
@@ -11,8 +10,10 @@ from autotune.spec.optimizer_config import TORCH_OPTIMIZERS, optimizer_is_a_knob
 from autotune.spec.optimizers import ADAMW, ALGORITHMS, OPTIMIZER_KNOB, algorithm_info, install_command, optimizer_in
 from autotune.spec.setup import Setup
 from autotune.spec.units import divisors
+from autotune.spec.versions import version_numbers
 
 _SHARED_ADAM_PARAMS = {"lr", "betas", "eps", "weight_decay", "adam_w_mode", "torch_adam", "fused", "foreach"}
+_KEY_OF_MUON_IN_STAGE_3 = "zero_optimization.save_muon_momentum_buffer_in_memory"  # it came with the feature
 _FIRST_ADAM_MINI_THAT_NEEDS_CUDA = (1, 0, 4)
 _FIRST_ADAM_MINI_THAT_NEEDS_MATRICES = (1, 0, 5)
 _FIRST_BITSANDBYTES_FOR_THE_HOST = (0, 50)
@@ -75,12 +76,12 @@ def _obstacle(candidate: Candidate, setup: Setup) -> str | None:
 def _why_not_adam_mini(candidate: Candidate, setup: Setup) -> str | None:
     version, ranks = setup.hardware.versions.get("adam-mini", ""), setup.dims.shards
     downgrade = f"Get version 1.0.3 with {install_command('adam_mini')}"
-    needs_cuda = _version_numbers(version) >= _FIRST_ADAM_MINI_THAT_NEEDS_CUDA
+    needs_cuda = version_numbers(version) >= _FIRST_ADAM_MINI_THAT_NEEDS_CUDA
     if setup.on_cpu and needs_cuda:
         return f"optimizer=adam_mini in version {version} needs a GPU. {downgrade}"
     if ZERO_STAGE.of(candidate) == 0:
         return None
-    if _version_numbers(version) >= _FIRST_ADAM_MINI_THAT_NEEDS_MATRICES:
+    if version_numbers(version) >= _FIRST_ADAM_MINI_THAT_NEEDS_MATRICES:
         return (
             f"optimizer=adam_mini in version {version} needs whole matrices, and ZeRO gives it flat shards. "
             f"{downgrade}, or use zero_stage=0"
@@ -117,6 +118,11 @@ def _common_heads(setup: Setup) -> int | None:
 
 
 def _why_not_muon(candidate: Candidate, setup: Setup) -> str | None:
+    deepspeed = setup.capabilities.library("deepspeed")
+    if not setup.capabilities.has_muon:
+        return f"optimizer=muon is not in {deepspeed}. Upgrade it"
+    if ZERO_STAGE.of(candidate) == 3 and _KEY_OF_MUON_IN_STAGE_3 in setup.capabilities.missing_keys:
+        return f"optimizer=muon does not run under zero_stage=3 in {deepspeed}. Use zero_stage 0 to 2, or upgrade it"
     if ZERO_STAGE.of(candidate) == 3 and get_key(setup.base, "zero_optimization.zero_quantized_gradients"):
         return (
             "optimizer=muon needs whole gradients, which zero_stage=3 does not have with zero_quantized_gradients. "
@@ -132,7 +138,7 @@ def _why_not_bitsandbytes(candidate: Candidate, setup: Setup) -> str | None:
     if name == "adamw_8bit" and candidate.get(OFFLOAD_OPTIMIZER.name) == "nvme":
         return "optimizer=adamw_8bit has 8-bit state, and DeepSpeed's NVMe buffers hold fp32. Use offload_optimizer=cpu"
     if setup.on_cpu or OFFLOAD_OPTIMIZER.is_on(candidate):
-        if not version or _version_numbers(version) >= _FIRST_BITSANDBYTES_FOR_THE_HOST:
+        if not version or version_numbers(version) >= _FIRST_BITSANDBYTES_FOR_THE_HOST:
             return None
         instead = "" if setup.on_cpu else ", or use offload_optimizer=none"
         return (
@@ -157,7 +163,3 @@ def _max_updated_at_once(candidate: Candidate, setup: Setup) -> int:
         return setup.trainable_shard
     # A sub-group is closed by the parameter that takes it past its size.
     return min(setup.trainable_shard, int(candidate[SUB_GROUP_SIZE.name]) + largest_parameter // setup.dims.shards)
-
-
-def _version_numbers(version: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d+", version))

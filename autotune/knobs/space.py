@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.knob import AUTO, Knob, Knobs, Listing
 from autotune.knobs.registry import KNOBS, is_optional, knobs_in, show_value, why_not_together, why_not_value
+from autotune.spec.capabilities import Capabilities
 from autotune.spec.data import Candidate, Value
 from autotune.spec.errors import BadInput
 from autotune.spec.notes import Note, NoteKind
@@ -199,6 +200,7 @@ class Space:
             if value == AUTO:
                 suggested = knob.expand_auto(self._usual[knob.name], self.setup)
                 values += [each for each in suggested if not self.why_not_value(knob, each)]
+                self._note_what_the_libraries_lack(knob, suggested)
                 continue
             reason = self.why_not_value(knob, value)
             if not reason:
@@ -208,6 +210,14 @@ class Space:
             else:
                 raise BadInput(f"space: {knob.name}={show_value(value)}: {reason}.")
         return values
+
+    def _note_what_the_libraries_lack(self, knob: Knob, suggested: list[Value]) -> None:
+        """`auto` leaves out in silence what the job cannot use. What an upgrade would bring is worth a note."""
+        upgraded = self.setup.model_copy(update={"capabilities": Capabilities()})
+        for value in suggested:
+            reason = self.why_not_value(knob, value)
+            if reason and not why_not_value(knob.name, value, upgraded):
+                self.note(NoteKind.NOT_SEARCHED, f"{knob.name}={show_value(value)} is not searched: {reason}.")
 
     def _note_idle_pins(self) -> None:
         searched_stages = self.values[ZERO_STAGE.name]

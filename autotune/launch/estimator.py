@@ -1,6 +1,5 @@
 """Dry-runs candidates, each in a process of its own."""
 
-import importlib.metadata
 import time
 from collections.abc import Callable
 
@@ -15,9 +14,9 @@ from autotune.spec.errors import RunFailed
 from autotune.spec.estimate import Caveat, Estimate, NoEstimate, Timeline
 from autotune.spec.setup import Setup
 from autotune.spec.trial import TrialLength
+from autotune.spec.versions import NEWEST_TESTED_DEEPSPEED, version_numbers
 from autotune.worker import calls
 
-TESTED_DEEPSPEED = "0.20."
 _MAX_SECONDS = 600  # a dry run takes seconds, so one that takes this long is stuck
 _MAX_REASON_LENGTH = 300  # a reason is shown within a line of the answer
 # From the second micro step on, memory repeats itself.
@@ -32,12 +31,16 @@ class Estimator:
         self._workers = workers
         self._check = check
         self._done: dict[str, DryRank] = {}  # candidates that differ only in what cannot be dry-run share one
-        self._deepspeed = importlib.metadata.version("deepspeed")
 
     def __call__(self, setup: Setup, candidate: Candidate, shortcuts: bool = True) -> Estimate | NoEstimate:
         """Gives an estimate, or why there is none."""
         if not setup.model and not setup.factory:
             return NoEstimate("the script's model cannot be rebuilt from a Hugging Face config")
+        if setup.dry_runs_on_other_libraries and not setup.python:
+            return NoEstimate(
+                f"{setup.capabilities.library('torch')} cannot dry-run a GPU. Install the tuner in an environment of "
+                "its own, as pipx does, and give this one with --python"
+            )
         request, caveat = self._request(setup, candidate, shortcuts)
         try:
             first = self._run(request)
@@ -77,9 +80,10 @@ class Estimator:
         if setup.has_scripts_optimizer:
             knobs[OPTIMIZER.name] = "adamw_torch"
             caveat = Caveat("the script's own optimizer cannot be dry-run", "for AdamW")
-        if not self._deepspeed.startswith(TESTED_DEEPSPEED):
-            caveat = Caveat(f"dry runs are tested with DeepSpeed {TESTED_DEEPSPEED}x, and this is {self._deepspeed}")
-        trial = build_trial(setup.model_copy(update={"script": None}), knobs, _TWO_UPDATES)
+        deepspeed = setup.capabilities.versions.get("deepspeed", "")
+        if version_numbers(deepspeed)[:2] > version_numbers(NEWEST_TESTED_DEEPSPEED):
+            caveat = Caveat(f"dry runs are tested up to DeepSpeed {NEWEST_TESTED_DEEPSPEED}, and this is {deepspeed}")
+        trial = build_trial(setup, knobs).model_copy(update={"script": None, "length": _TWO_UPDATES})
         return DryRequest(trial=trial, rank=0, capability=setup.card.capability, shortcuts=shortcuts), caveat
 
     def _run(self, request: DryRequest) -> DryRank:

@@ -13,6 +13,7 @@ import psutil
 
 from autotune.launch.workers import Worker, Workers
 from autotune.spec.atomic import write_json
+from autotune.spec.errors import BadInput
 from autotune.spec.facts import DeviceKind, Hardware
 from autotune.spec.rank_files import RankFiles
 from autotune.spec.record import Failure, RankReport
@@ -88,11 +89,16 @@ def host_limit_of(task: Task) -> int | None:
 class Node:
     """One machine's share of a slot. Ray runs it as an actor."""
 
-    def __init__(self, device: DeviceKind, threads: int, environment: dict[str, str], inherit: bool) -> None:
+    def __init__(
+        self, device: DeviceKind, threads: int, environment: dict[str, str], inherit: bool, python: str | None = None
+    ) -> None:
         """Ranks get `environment`. With `inherit`, it is laid over this machine's own, less what Ray added."""
+        self._python = python
         self._environment = {}
         if inherit:
             self._environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        if python:
+            self._environment.pop("PYTHONPATH", None)  # it leads to libraries for the interpreter that Ray runs in
         self._environment |= environment | {
             "OMP_NUM_THREADS": str(threads),
             "DS_ACCELERATOR": device,
@@ -103,8 +109,8 @@ class Node:
         self._servers: dict[str | None, Workers] = {}  # by the module that they preload
         self._build: Worker[None] | None = None
         # For the task under way:
-        self._workers = self._usual_workers()
-        self._files = RankFiles(self._workers.scratch)
+        self._workers: Workers
+        self._files: RankFiles
         self._ranks: dict[int, Worker[None]] = {}
         self._log_offsets: dict[int, int] = {}
         self._started = 0.0
@@ -113,7 +119,12 @@ class Node:
         self._host_ran_out = False
 
     def hardware(self) -> Hardware:
-        """Describes this machine's devices."""
+        """Describes this machine's devices. It is the first thing that a node is asked."""
+        if self._python and not shutil.which(self._python):
+            raise BadInput(
+                f"python: node {socket.gethostname()} has no {self._python}. "
+                "The environment must be at the same path on every node."
+            )
         return self._usual_workers().start(calls.DESCRIBE_HARDWARE, None).answer()
 
     def build_op(self, builder: str, seconds: float) -> bool:
@@ -202,7 +213,7 @@ class Node:
         if preload in self._servers and not self._servers[preload].is_alive:
             self._servers.pop(preload).close()
         if preload not in self._servers:
-            self._servers[preload] = Workers(self._environment, preload)
+            self._servers[preload] = Workers(self._environment, preload, python=self._python)
         return self._servers[preload]
 
     def _check_host_memory(self) -> None:
@@ -259,8 +270,8 @@ def _launch_of(task: Task) -> Launch | None:
 
 
 def _variables_of_the_command(launch: Launch | None) -> dict[str, str]:
-    """The allocator and NCCL read theirs before the script starts. The script's PYTHONPATH must not replace ours."""
-    given = launch.environment if launch else {}
+    """The allocator and NCCL read theirs before the script starts. Its PYTHONPATH is added only once it does."""
+    given = launch.environment | launch.secrets if launch else {}
     return {name: value for name, value in given.items() if name != "PYTHONPATH"}
 
 

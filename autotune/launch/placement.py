@@ -74,7 +74,7 @@ def plan_layout(nodes: list[Resources], gpus: int | None, cpu_ranks: int, is_pri
 
 
 def reserve(
-    layout: Layout, max_slots: int, environment: dict[str, str], is_private: bool
+    layout: Layout, max_slots: int, environment: dict[str, str], is_private: bool, python: str | None = None
 ) -> tuple[list[Slot], Hardware]:
     """Reserves slots of one kind of device. Gives them, and the hardware that a trial has in any of them."""
     bundle = _bundle(layout, is_private)
@@ -83,7 +83,7 @@ def reserve(
         raise RunFailed(
             f"The cluster had no {layout.gpus} devices free within {_FIRST_SLOT_SECONDS} s. Try again later."
         )
-    node_arguments = _node_arguments(layout, environment, is_private)
+    node_arguments = (*_node_arguments(layout, environment, is_private), python)
     nodes_by_group = [_start_nodes(group, bundle, node_arguments) for group in groups]
     hardware_by_group = [ray.get([node.hardware.remote() for node in nodes]) for nodes in nodes_by_group]
     all_hardware = [each for of_group in hardware_by_group for each in of_group]
@@ -124,7 +124,7 @@ def _reserve_groups(bundles: list[Resources], max_groups: int) -> list[Placement
 
 
 def _node_arguments(layout: Layout, environment: dict[str, str], is_private: bool) -> tuple[Any, ...]:
-    """Gives the arguments of `Node`. The user's own number of threads wins over the layout's."""
+    """Gives the first arguments of `Node`. The user's own number of threads wins over the layout's."""
     users_threads = environment.get("OMP_NUM_THREADS", "")
     threads = int(users_threads) if users_threads.isdecimal() else layout.threads
     inherit = not is_private

@@ -29,21 +29,24 @@ class Pool:
     A method that takes `check` calls it while it waits, and `check` may raise to give up.
     """
 
-    def __init__(self, address: str | None, log: Path) -> None:
-        """With the `address` of a Ray cluster it joins that one. Without, it starts a private Ray."""
+    def __init__(self, address: str | None, log: Path, python: str | None = None) -> None:
+        """With the `address` of a Ray cluster it joins that one. Without, it starts a private Ray.
+
+        Ranks run in the interpreter `python`, or else in the one that Ray runs in.
+        """
         self.slots = 0
         self.running = 0
         self._cores_per_trial = 0
         self._address = address
         self._log = log
         self._home = _make_home()
-        user_environment = processes.with_our_package(os.environ)
+        environment = processes.with_our_package(os.environ)
         if address:
-            environment = user_environment | {"RAY_USAGE_STATS_ENABLED": "0"}
+            environment["RAY_USAGE_STATS_ENABLED"] = "0"
         else:
-            environment = private_environment(user_environment, self._home)
+            environment = private_environment(environment, self._home)
         self._driver, self._connection = processes.start_helper("autotune.launch.ray_driver", environment, log)
-        self._send((self._home, address, user_environment))
+        self._send((self._home, address, dict(os.environ), python))
 
     def connect(
         self, gpus: int | None, cpu_ranks: int, check: Callable[[], None], waits_for_nodes: bool = False
@@ -58,6 +61,10 @@ class Pool:
                 raise BadInput(f"ray_address: no Ray cluster answers at '{self._address}'. Check it with `ray status`.")
 
         return int(self._ask("connect", (gpus, cpu_ranks, wait_seconds), check_joining))
+
+    def choose_gpus(self, visible: str) -> None:
+        """Gives a private Ray another CUDA_VISIBLE_DEVICES than the tuner's. It must come before `connect`."""
+        self._ask("choose_gpus", (visible,), lambda: None)
 
     def reserve(self, max_slots: int, check: Callable[[], None]) -> Hardware:
         """Takes devices for up to `max_slots` trials side by side, and describes the weakest of them."""

@@ -42,7 +42,7 @@ class Driver:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._sending = threading.Lock()
-        self._home, self._address, self._environment = connection.recv()
+        self._home, self._address, self._environment, self._python = connection.recv()
         self._requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
         self._cancelled = threading.Event()
         self._layout: Layout | None = None
@@ -58,6 +58,10 @@ class Driver:
                 threading.Thread(target=self._answer, args=(self.run, arguments), daemon=True).start()
             else:  # in this thread, because Ray's processes die with the thread that started them
                 self._answer(getattr(self, name), arguments)
+
+    def choose_gpus(self, visible: str) -> None:
+        """Sets the GPUs that a private Ray will find."""
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible
 
     def connect(self, gpus: int | None, cpu_ranks: int, wait_seconds: float) -> int:
         """Starts or joins Ray, and gives the number of ranks in a trial."""
@@ -79,7 +83,8 @@ class Driver:
         from autotune.launch.placement import reserve
 
         assert self._layout is not None
-        self._slots, hardware = reserve(self._layout, max_slots, self._environment, is_private=not self._address)
+        is_private = not self._address
+        self._slots, hardware = reserve(self._layout, max_slots, self._environment, is_private, self._python)
         for slot in self._slots:
             self._free_slots.put(slot)
         return [slot.cores_here for slot in self._slots], hardware

@@ -79,19 +79,22 @@ def describe_exit(code: int | None) -> str:
 class Workers:
     """This is the handle on a fork server, which starts a worker for each call.
 
-    With `preload`, workers are forked with that module imported. Without, each gets a fresh interpreter.
+    With `preload`, workers are forked with that module imported. Without, each gets a fresh interpreter. They
+    run in the environment of the interpreter `python`, or else in the tuner's.
     """
 
-    def __init__(self, environment: Mapping[str, str], preload: str | None, log: Path | None = None) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], preload: str | None, log: Path | None = None, python: str | None = None
+    ) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="autotune-"))
         self.log = log or self.scratch / "workers.log"
         self._numbers = itertools.count()
-        self._running: dict[Path, Worker[Any]] = {}
+        self._running: dict[str, Worker[Any]] = {}
         self._lock = threading.Lock()
         self._server, self._connection = processes.start_helper(
-            "autotune.worker.fork_server", processes.with_our_package(environment), self.log
+            "autotune.worker.fork_server", environment, self.log, python
         )
-        self._connection.send((self.scratch, preload))
+        self._connection.send((str(self.scratch), preload))
         self.is_alive = True
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
@@ -109,10 +112,10 @@ class Workers:
             if not self.is_alive:
                 worker.update(None, self._server.wait())
                 return worker
-            self._running[worker.request] = worker
+            self._running[str(worker.request)] = worker
             with contextlib.suppress(ConnectionError, FileNotFoundError):  # the reader then ends the worker
                 worker.request.write_text(json.dumps(call.message(request)))
-                self._connection.send((worker.request, worker.log, environment or {}, fresh))
+                self._connection.send((str(worker.request), str(worker.log), environment or {}, fresh))
         return worker
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """What `doctor` found, and its words."""
 
-from autotune.report.summary import Section
+from autotune.report.summary import Section, without_empty
+from autotune.spec.capabilities import Capabilities
 from autotune.spec.data import Data
 from autotune.spec.facts import Hardware
 from autotune.spec.units import format_size
@@ -23,19 +24,42 @@ class Diagnosis(Data):
     ops: dict[str, str]
     checks: list[Check]
     logs: str | None  # kept only if a check failed
+    python: str
+    capabilities: Capabilities
 
 
 def diagnosis_sections(diagnosis: Diagnosis) -> list[Section]:
     """Puts a diagnosis into words."""
     hardware = diagnosis.hardware
     compiler = hardware.compiler or "none: install g++ for compile, offload and DeepSpeed's optimizers"
-    return [
+    versions = [f"{name} {version}" for name, version in hardware.versions.items()]
+    sections = [
         Section("Devices", _devices(diagnosis)),
-        Section("Versions", [f"{name} {version}" for name, version in hardware.versions.items()]),
+        Section("Versions", [diagnosis.python, *versions]),
+        Section("What these versions lack", _lacks(diagnosis.capabilities)),
         Section("Compiler", [compiler]),
         Section("Ops", [f"{name}: {state}" for name, state in diagnosis.ops.items()]),
         Section("Self-check", _checks(diagnosis)),
     ]
+    return without_empty(sections)
+
+
+def _lacks(capabilities: Capabilities) -> list[str]:
+    features = [
+        (
+            "deepspeed",
+            "clipping for a config without gradient_clipping",
+            capabilities.default_clipping,
+        ),
+        ("deepspeed", "Muon", capabilities.has_muon),
+        ("deepspeed", f"the keys {', '.join(capabilities.missing_keys)}", not capabilities.missing_keys),
+        ("transformers", "checkpointing of every n-th layer", capabilities.can_checkpoint_some_layers),
+        ("transformers", "offloaded checkpoints", capabilities.can_offload_checkpoints),
+        ("transformers", "a way to change the attention of a script's model", capabilities.can_switch_attention),
+        ("torch", "a way to meter compiled code on CPU ranks", capabilities.can_watch_compiled_code),
+        ("torch", "what a dry run for a GPU needs", capabilities.can_dry_run_a_gpu),
+    ]
+    return [f"{capabilities.library(name)} lacks {feature}" for name, feature, is_there in features if not is_there]
 
 
 def _devices(diagnosis: Diagnosis) -> list[str]:

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
+from autotune.export.command.steps import script_steps
 from autotune.knobs.build import build_config
 from autotune.knobs.space import Space
-from autotune.knobs.steps import factory_steps, outside_config, script_steps
+from autotune.knobs.steps import factory_steps, outside_config
 from autotune.predict import fit
 from autotune.search.advisor import Advisor
 from autotune.search.confirm import Confirmation, standing_confirmation
@@ -108,10 +109,10 @@ def _with_reason(outcome: Outcome, text: str, *earlier_causes: StopCause) -> Out
 
 def _steps_for_the_user(setup: Setup, record: Record, config: Config) -> list[str]:
     if setup.script:
-        return script_steps(setup.script.survey, record.knobs, config, record.environment)
+        return script_steps(setup, record.knobs, config, record.environment)
     if setup.factory:
-        return factory_steps(record.knobs, config, record.environment)
-    return outside_config(record.knobs, config, record.environment)
+        return factory_steps(setup, record.knobs, config, record.environment)
+    return outside_config(setup, record.knobs, config, record.environment)
 
 
 def find_closest(space: Space, records: list[Record]) -> Closest | None:

@@ -13,6 +13,8 @@ from autotune.spec.units import format_size
 
 # How far too high a dry run may be, which is also what the benchmarks hold it to.
 _KNOWN_ERROR = {"cpu": 0.01, "cuda": 0.03}
+# The same for a dry run on other libraries than the trials'. Versions differ in whole copies of the gradients.
+_ERROR_ON_OTHER_LIBRARIES = 0.3
 _REMEMBERED = 50  # trials, so that the gate's cost does not grow with the run
 
 # Rough chances of fitting. They only weight a candidate's expected gain, so none is zero.
@@ -88,7 +90,10 @@ class Gate:
         """Refuses a candidate that clearly cannot fit."""
         if estimate.caveat:
             return None
-        min_ratio = self._lowest_ratio * (1 - _KNOWN_ERROR[self._setup.hardware.device])
+        error = _KNOWN_ERROR[self._setup.hardware.device]
+        if self._setup.dry_runs_on_other_libraries:
+            error = _ERROR_ON_OTHER_LIBRARIES
+        min_ratio = self._lowest_ratio * (1 - error)
         cap = self._cap or self._setup.memory_bytes
         if cap and estimate.peak_bytes * min_ratio > cap:
             needed = format_size(estimate.peak_bytes)

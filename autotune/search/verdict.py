@@ -22,5 +22,5 @@ def prediction_of(estimate: Estimate, setup: Setup) -> Prediction:
         predicted_step_seconds=estimate.step_seconds,
         predicted_tokens_per_s=setup.tokens_per_update / estimate.step_seconds,
         ds_config=config,
-        outside_config=outside_config(estimate.knobs, config, {}),
+        outside_config=outside_config(setup, estimate.knobs, config, {}),
     )

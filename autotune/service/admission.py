@@ -71,7 +71,7 @@ class Admission:
 
     def _checked(self, content: Config) -> Job:
         _refuse_own_keys(content)
-        for key in ("command", "factory"):
+        for key in ("command", "factory", "python"):
             if content.get(key) is not None and not self.allow_code:
                 raise _needs_code(f"{key}: runs code")
         job = unpack_job(content)

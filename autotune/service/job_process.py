@@ -109,10 +109,7 @@ def _run_once(content: Config, log: Path, stop: threading.Event, deadline: float
         job.seek(0)
         written.seek(0, os.SEEK_END)
         command = processes.python_command(__name__, str(os.getpid()))
-        environment = processes.with_our_package(os.environ)
-        with subprocess.Popen(
-            command, stdin=job, stdout=said, stderr=output, env=environment, start_new_session=True
-        ) as process:
+        with subprocess.Popen(command, stdin=job, stdout=said, stderr=output, start_new_session=True) as process:
             try:
                 _wait(process, stop, deadline, written if echo else None)
             finally:

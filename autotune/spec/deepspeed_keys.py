@@ -80,7 +80,7 @@ RENAMED = {
     **{f"{ZERO}.{key.removeprefix('stage3_')}": f"{ZERO}.{key}" for key in STRICT[ZERO] if key.startswith("stage3_")},
 }
 
-# DeepSpeed refuses these, even when they are switched off. Each has what to do in its place.
+# Later versions of DeepSpeed refuse these, even when they are switched off. Each has what to do in its place.
 REMOVED = {
     "amp": "Remove it, and use bf16, fp16 or torch_autocast in place of Apex AMP",
     "curriculum_learning": "Move it to data_efficiency.data_sampling.curriculum_learning",

@@ -23,6 +23,7 @@ class ModelFacts(Data):
     can_checkpoint: bool
     can_offload_activations: bool
     expert_blocks: list[str]  # class names
+    has_leaf_modules: bool = False  # a script has told stage 3 to gather some modules whole
     attention_heads: int | None = None
     key_value_heads: int | None = None
     query_key_sizes: list[int] | None = None  # of the trainable matrices that Adam-mini splits by head, if known

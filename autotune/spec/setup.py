@@ -2,13 +2,14 @@
 
 from pydantic import Field
 
+from autotune.spec.capabilities import Capabilities
 from autotune.spec.data import Config, Data
 from autotune.spec.facts import Hardware, ModelFacts, Precision
 from autotune.spec.gpu import GpuSpec
 from autotune.spec.notes import Note, NoteKind
 from autotune.spec.optimizers import OPTIMIZER_KNOB
 from autotune.spec.parallel import ParallelDims
-from autotune.spec.workload import Factory, Lora, Script
+from autotune.spec.workload import Factory, Lora, Recipe, Script
 
 
 class Setup(Data):
@@ -37,6 +38,8 @@ class Setup(Data):
     script: Script | None = None
     generate: int | None = None  # tokens that evaluation generates
     absent_knobs: list[str] = []  # that this workload does not have
+    python: str | None = None  # the workers' interpreter, unless it is the tuner's
+    capabilities: Capabilities = Capabilities()
 
     @property
     def dims(self) -> ParallelDims:
@@ -69,6 +72,11 @@ class Setup(Data):
         return [Note(NoteKind.ASSUMPTION, text) for text in self.notes]
 
     @property
+    def recipe(self) -> Recipe | None:
+        """The tool, such as LLaMA-Factory, whose settings are all that the user can change."""
+        return self.script.survey.recipe if self.script else None
+
+    @property
     def has_scripts_optimizer(self) -> bool:
         """Whether a script trains with an optimizer of its own, which our loop cannot make."""
         return OPTIMIZER_KNOB in self.absent_knobs
@@ -77,6 +85,11 @@ class Setup(Data):
     def can_check(self) -> bool:
         """Whether our own loop can train the same model with the same optimizer, as the same-model check must."""
         return bool(self.model or self.factory) and not self.has_scripts_optimizer
+
+    @property
+    def dry_runs_on_other_libraries(self) -> bool:
+        """Whether dry runs need the tuner's own libraries, because the user's torch cannot make them."""
+        return self.capabilities.cannot_dry_run(self.hardware.device)
 
     @property
     def on_cpu(self) -> bool:

@@ -63,6 +63,7 @@ class Trial(Data):
     generate: int | None = None
     factory: Factory | None = None
     script: Script | None = None
+    rows_per_sample: int = 1  # for our own loop, where it stands in for a script whose samples are pairs
 
     @property
     def dims(self) -> ParallelDims:

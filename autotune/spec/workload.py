@@ -2,10 +2,17 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from autotune.spec.data import Candidate, Config, Data
 from autotune.spec.facts import ModelFacts
 
 Framework = Literal["trainer", "accelerate", "deepspeed"]
+Recipe = Literal["llama-factory", "axolotl", "swift"]  # tools on top of the Trainer, whose users write no code
+
+# Besides the names of launchers, a command's `launcher` may be one of these.
+NO_LAUNCHER = "python"
+WRAPPER = "wrapper"  # any other program, which must be started to see what it launches
 
 
 class Lora(Data):
@@ -13,6 +20,7 @@ class Lora(Data):
 
     rank: int
     targets: list[str] = []  # module names; empty for PEFT's defaults
+    options: Config = {}  # of a script's adapters: the arguments of its LoraConfig, such as lora_alpha
 
 
 class Factory(Data):
@@ -27,9 +35,25 @@ class Factory(Data):
 class Command(Data):
     """The user's training command, as far as it can be read without loading its launcher."""
 
-    launcher: str  # "python" where there is none
+    launcher: str
+    program: str  # its first word
     words: list[str]  # after the launcher's name
     environment: dict[str, str]
+    folder: str
+    # Where it is the launch that a wrapper came to:
+    caught_words: list[str] = []  # all of them
+    line: list[str] = []  # the words of the first Python program on the way to it
+    gpus: int | None = None  # the ranks, where the words do not tell
+    secrets: dict[str, str] = Field(default={}, exclude=True)  # variables such as HF_TOKEN
+
+
+class Origin(Data):
+    """How the user starts the training, which is what an export changes."""
+
+    words: list[str]  # as they were typed
+    folder: str
+    caught_words: list[str] = []  # as in `Command`
+    line: list[str] = []
 
 
 class Launch(Data):
@@ -42,6 +66,11 @@ class Launch(Data):
     environment: dict[str, str] = {}
     passes_local_rank: bool = False
     gpus: int | None = None  # that the launcher was asked for
+    visible_gpus: str | None = None  # that the command chose, as a CUDA_VISIBLE_DEVICES
+    accelerate_file: str | None = None  # the config that `accelerate launch` read
+    # A run's folder gets shared, so it holds only the names of the tokens that a command sets.
+    secrets: dict[str, str] = Field(default={}, exclude=True)
+    secret_names: list[str] = []
 
 
 class Survey(Data):
@@ -61,6 +90,15 @@ class Survey(Data):
     has_tokens: bool = False
     shortest: int | None = None  # of the batches seen, in their second dimension
     longest: int | None = None
+    length_limit: int | None = None  # at which the script cuts its rows
+    length_limit_name: str | None = None  # such as max_length
+    longest_row: int | None = None  # of the whole data set, where that can be read
+    rows_per_sample: int = 1  # 2 where a sample is a pair of answers
+    variables: dict[str, str] = {}  # that it sets for the allocator and NCCL
+    options: list[str] = []  # that its command line takes, without their dashes
+    has_no_config: bool = False  # of its own for DeepSpeed, so that it was given ours
+    checkpoints_in_code: bool = False  # and not by the Trainer's argument
+    recipe: Recipe | None = None
 
     @property
     def absent_knobs(self) -> list[str]:
@@ -80,3 +118,4 @@ class Script(Data):
     survey: Survey
     is_lean: bool = False  # the survey took as little memory as it could, because the script's own config ran out
     settings: dict[str, str] = {}  # digests of the config files that it names, as they were after the survey
+    origin: Origin | None = None  # release 0.1.0 did not store it

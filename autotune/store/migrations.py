@@ -13,7 +13,9 @@ from autotune.spec.notes import NoteKind
 from autotune.spec.outcome import Outcome
 from autotune.spec.prediction import PlanAnswer
 from autotune.spec.record import Record
+from autotune.spec.setup import Setup
 from autotune.spec.stop import StopCause
+from autotune.spec.workload import Origin
 
 
 def migrated(kind: type[BaseModel], content: Config) -> Config:
@@ -53,3 +55,12 @@ def _cause_of(reason: str, status: object) -> StopCause:
     if "the time was needed to confirm" in reason:
         return StopCause.TIME_KEPT_TO_CONFIRM
     return StopCause.UNKNOWN
+
+
+def with_origin(setup: Setup, command: list[str] | None) -> Setup:
+    """Release 0.1.0 kept a script's command only in job.json, and always launched it in the working folder."""
+    script = setup.script
+    if not script or script.origin or not command:
+        return setup
+    origin = Origin(words=command, folder=script.launch.folder)
+    return setup.model_copy(update={"script": script.model_copy(update={"origin": origin})})

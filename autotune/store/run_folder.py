@@ -75,6 +75,13 @@ class RunFolder:
             if (self.path / name).exists():
                 raise BadInput(f"out: {self.path} is not a run folder, and its {name} would be lost. Give another.")
 
+    def stored_command(self) -> list[str] | None:
+        """Gives the words of the job's command, if it has one."""
+        if not (self.path / "job.json").exists():
+            return None
+        words: list[str] | None = read_stored_json(self.path / "job.json").get("job", {}).get("command")
+        return words
+
     def log(self, name: str) -> Path:
         """Gives the path of one of the run's logs."""
         return self.path / "logs" / name

@@ -1,5 +1,6 @@
 """Looking into, and reshaping, a batch of any make."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,6 +32,14 @@ def main_input(batch: Any) -> torch.Tensor | None:
             if tensor is not None:
                 return tensor
     return None
+
+
+def by_name(model: torch.nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives the arguments of a forward pass by their names, or nothing if some have none that we know."""
+    if not args:
+        return dict(kwargs)
+    first_parameter = next(iter(inspect.signature(model.forward).parameters), None)
+    return {"input_ids": args[0], **kwargs} if len(args) == 1 and first_parameter == "input_ids" else {}
 
 
 def holds_tokens(tensor: torch.Tensor) -> bool:

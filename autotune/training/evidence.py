@@ -9,6 +9,7 @@ from deepspeed import DeepSpeedEngine
 from autotune.spec.data import Config
 from autotune.training import learning
 from autotune.training.attention import KernelListener
+from autotune.training.compat.torch_api import can_watch_compiled_code
 from autotune.training.hooks import Hooks
 from autotune.training.live import read_live
 from autotune.training.patches.attention import ATTENTION
@@ -35,6 +36,8 @@ class Evidence(Hooks):
     def before_forward(self, args: tuple[Any, ...], kwargs: Config) -> None:
         if not self._has_read and torch.is_grad_enabled():
             self._read()
+        if self._live.get("compile") and not can_watch_compiled_code():
+            self._listener = None
         if self._listener:
             self._listening.enter_context(self._listener)
 

@@ -13,6 +13,7 @@ from deepspeed import DeepSpeedEngine
 
 from autotune.spec.data import Config, Phase
 from autotune.spec.trial import TrialLength
+from autotune.training.compat.deepspeed_api import counts_micro_steps
 from autotune.training.devices.device import Device
 from autotune.training.engine import gather_for_saving
 from autotune.training.hooks import Hooks, attach_hooks
@@ -130,7 +131,7 @@ class Observer(Hooks):
 
     def before_step(self) -> None:
         engine = self._engine
-        self._is_boundary = engine.is_gradient_accumulation_boundary() or not engine.managed_gradient_accumulation()
+        self._is_boundary = engine.is_gradient_accumulation_boundary() or not counts_micro_steps(engine)
         self._begin_call("update")
 
     def after_step(self) -> None:

@@ -1,15 +1,23 @@
 """Is imported by a fork server, so that the processes it starts find the slow imports done."""
 
+import contextlib
 import importlib
 
 for _module in (
     "autotune.training.rank",
-    "autotune.training.workloads.hugging_face",
     "autotune.training.probes.base_check",
+    "autotune.training.probes.capabilities",
     "autotune.training.probes.factory",
+):
+    importlib.import_module(_module)
+
+# Not every environment has these.
+for _module in (
+    "autotune.training.workloads.hugging_face",
     "deepspeed.module_inject.auto_ep_layer",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # every engine imports it, and with it torch's compiler
     "transformers.models.auto.modeling_auto",
     "transformers.models.llama.modeling_llama",  # any model will do: it pulls in what they all share
 ):
-    importlib.import_module(_module)
+    with contextlib.suppress(ModuleNotFoundError):
+        importlib.import_module(_module)

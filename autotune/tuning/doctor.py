@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,8 +20,9 @@ from autotune.spec.trial import Trial
 from autotune.spec.units import format_size
 from autotune.store.run_folder import RunFolder
 from autotune.tuning import demo
-from autotune.tuning.local import local_workers, probe
+from autotune.tuning.local import in_environment, local_workers, probe
 from autotune.tuning.stored_runner import StoredRunner
+from autotune.tuning.training_place import named_python
 from autotune.worker import calls
 
 _CPU_RANKS = 2  # so that a collective is part of the check
@@ -28,25 +30,36 @@ _BYTES_OF_STATE = 16  # per parameter in fp32: the weight, its gradient and Adam
 _MAX_PEAK_IN_STATES = 10  # the job's activations are small, so a higher reading is of something else
 
 
-def diagnose() -> Diagnosis:
-    """Runs the self-check. Its logs are kept only if it fails."""
+def diagnose(python: str | None = None) -> Diagnosis:
+    """Runs the self-check, in the environment that `python` names if it does. Its logs are kept only if it fails."""
     baseline = {ZERO_STAGE.name: 0, OPTIMIZER.name: FUSED_TORCH_ADAM}  # nothing is sharded, and nothing is built
-    inputs = Inputs.read(read_job(None, demo.JOB | {"precision": "fp32", "baseline": baseline}))
+    inputs = Inputs.read(read_job(None, demo.JOB | {"precision": "fp32", "baseline": baseline, "python": python}))
+    python = named_python(inputs.job)
     folder = RunFolder(Path(tempfile.mkdtemp(prefix="autotune-doctor-")))
     with (
-        contextlib.closing(Pool(None, folder.path / "ray.log")) as pool,
-        contextlib.closing(local_workers(folder.path / "workers.log")) as workers,
+        contextlib.closing(Pool(None, folder.path / "ray.log", python)) as pool,
+        contextlib.closing(local_workers(folder.path / "workers.log", python)) as workers,
     ):
         ranks = pool.connect(None, _CPU_RANKS, lambda: None)
         hardware = pool.reserve(1, lambda: None)
         ops = workers.start(calls.DESCRIBE_OPS, hardware).answer()
+        inputs = in_environment(inputs, workers, python, lambda: None)
         setup = inputs.setup(probe(workers, inputs, lambda: None), hardware, ranks)
         checks = _self_check(StoredRunner(pool, folder, None), inputs.space(setup))
     is_ok = all(check.passed for check in checks)
     if is_ok:
         shutil.rmtree(folder.path)
     logs = None if is_ok else str(folder.path)
-    return Diagnosis(ok=is_ok, gpus=ranks, hardware=hardware, ops=ops, checks=checks, logs=logs)
+    return Diagnosis(
+        ok=is_ok,
+        gpus=ranks,
+        hardware=hardware,
+        ops=ops,
+        checks=checks,
+        logs=logs,
+        python=python or sys.executable,
+        capabilities=inputs.capabilities,
+    )
 
 
 def _self_check(runner: StoredRunner, space: Space) -> list[Check]:

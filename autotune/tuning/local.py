@@ -1,23 +1,42 @@
 """Work that needs torch but no device, done in processes beside the tuner."""
 
+import contextlib
+import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from autotune.inputs.base.base_config import filled
-from autotune.inputs.command.words import check_script, read_command
+from autotune.inputs.command.words import check_script
 from autotune.inputs.inputs import Inputs
+from autotune.launch.estimator import Estimator
 from autotune.launch.workers import Workers
 from autotune.spec.errors import BadInput
 from autotune.spec.facts import ModelFacts
-from autotune.spec.workload import Launch
+from autotune.spec.workload import Command, Launch
 from autotune.worker import calls
 
 
-def local_workers(log: Path | None = None) -> Workers:
+def local_workers(log: Path | None = None, python: str | None = None) -> Workers:
     """Starts the fork server for probes and dry runs. Its workers see no GPU."""
     environment = {**os.environ, "DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    return Workers(environment, "autotune.dryrun.preload", log)
+    return Workers(environment, "autotune.dryrun.preload", log, python)
+
+
+@contextlib.contextmanager
+def open_estimator(workers: Workers, needs_own_libraries: bool, check: Callable[[], None]) -> Iterator[Estimator]:
+    """Gives an estimator on these workers, or on new ones in the tuner's own environment."""
+    if not needs_own_libraries:
+        yield Estimator(workers, check)
+        return
+    with contextlib.closing(local_workers(workers.log)) as own_workers:
+        yield Estimator(own_workers, check)
+
+
+def in_environment(inputs: Inputs, workers: Workers, python: str | None, check: Callable[[], None]) -> Inputs:
+    """Gives the inputs with what the workers' libraries can do."""
+    capabilities = workers.start(calls.PROBE_CAPABILITIES, None).answer(check)
+    return dataclasses.replace(inputs, python=python, capabilities=capabilities)
 
 
 def probe(workers: Workers, inputs: Inputs, check: Callable[[], None]) -> ModelFacts:
@@ -34,10 +53,9 @@ def probe(workers: Workers, inputs: Inputs, check: Callable[[], None]) -> ModelF
     return facts
 
 
-def read_launch(workers: Workers, words: list[str], check: Callable[[], None]) -> Launch:
-    """Finds out how the user's command starts its ranks in the working folder, by its launcher's own parser."""
-    request = calls.LaunchRequest(command=read_command(words), folder=str(Path.cwd()))
-    launch = workers.start(calls.READ_LAUNCH, request).answer(check)
+def read_launch(workers: Workers, command: Command, check: Callable[[], None]) -> Launch:
+    """Finds out how a command starts its ranks, by its launcher's own parser."""
+    launch = workers.start(calls.READ_LAUNCH, command).answer(check)
     if not launch.is_module:
-        check_script(launch.target)
-    return launch
+        check_script(launch.target, Path(launch.folder))
+    return launch.model_copy(update={"secrets": command.secrets, "secret_names": sorted(command.secrets)})

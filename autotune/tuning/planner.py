@@ -12,7 +12,8 @@ from autotune.launch.estimator import Estimator
 from autotune.launch.workers import Workers
 from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware, ModelFacts
-from autotune.tuning.local import local_workers, probe
+from autotune.tuning.local import in_environment, local_workers, open_estimator, probe
+from autotune.tuning.training_place import named_python
 from autotune.worker import calls
 
 
@@ -36,13 +37,18 @@ def open_planner(inputs: Inputs, check: Callable[[], None] = lambda: None) -> It
     """Starts the workers for a job's dry runs. `check` is called while one goes on, and may raise to end it."""
     if inputs.job.command:
         raise BadInput("command: a script is never dry-run. Give --model in its place, or use `run`.")
-    with contextlib.closing(local_workers()) as workers:
-        hardware = inputs.job.gpu.hardware() if inputs.job.gpu else _present_hardware()
-        yield Planner(inputs, probe(workers, inputs, lambda: None), hardware, Estimator(workers, check))
+    python = named_python(inputs.job)
+    with contextlib.closing(local_workers(python=python)) as workers:
+        hardware = inputs.job.gpu.hardware() if inputs.job.gpu else _present_hardware(python)
+        inputs = in_environment(inputs, workers, python, lambda: None)
+        facts = probe(workers, inputs, lambda: None)
+        needs_own_libraries = inputs.capabilities.cannot_dry_run(hardware.device)
+        with open_estimator(workers, needs_own_libraries, check) as estimator:
+            yield Planner(inputs, facts, hardware, estimator)
 
 
-def _present_hardware() -> Hardware:
-    with contextlib.closing(Workers(os.environ, None)) as workers:
+def _present_hardware(python: str | None) -> Hardware:
+    with contextlib.closing(Workers(os.environ, None, python=python)) as workers:
         found = workers.start(calls.DESCRIBE_HARDWARE, None).answer()
     # Only a GPU's memory is a limit that goes without saying.
     free_bytes = found.free_bytes if found.device == "cuda" else None

@@ -1,7 +1,9 @@
 """What comes before a run's first trial: devices, a look at the workload, and DeepSpeed's ops."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from autotune.inputs.command.script_job import surveyed
 from autotune.inputs.inputs import Inputs
@@ -16,10 +18,12 @@ from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.optimizer_config import ADAM_BUILDERS, ops_needed
 from autotune.spec.setup import Setup
+from autotune.spec.workload import Command, Launch, Origin
 from autotune.store.run_folder import RunFolder
 from autotune.tuning import survey
-from autotune.tuning.local import probe, read_launch
+from autotune.tuning.local import in_environment, probe, read_launch
 from autotune.tuning.stored_run import save_space, stored_space
+from autotune.tuning.training_place import TrainingPlace
 
 _MAX_SLOTS = 16  # trials that start together cannot learn from one another
 _DECIDE_THE_SPEED = ("device", "deepspeed", "torch", "transformers")
@@ -35,13 +39,15 @@ class Preparation:
     progress: Progress
     check: Callable[[], None]  # is called while waiting, and raises if the run must stop
 
-    def begin(self, inputs: Inputs, cpu_ranks: int, is_rejoining: bool) -> tuple[Inputs, Space]:
+    def begin(self, inputs: Inputs, place: TrainingPlace, cpu_ranks: int, is_rejoining: bool) -> tuple[Inputs, Space]:
         """Prepares a new run. Gives the inputs as a script's survey has filled them in, and the space."""
-        if inputs.job.command:
-            inputs, facts, hardware, ranks = self._survey_script(inputs, cpu_ranks, is_rejoining)
+        if place.command:
+            inputs = in_environment(inputs, self.workers, place.python, self.check)
+            inputs, facts, hardware, ranks = self._survey_script(inputs, place.command, cpu_ranks, is_rejoining)
         else:
             ranks = self.pool.connect(inputs.job.gpus, cpu_ranks, self.check, waits_for_nodes=is_rejoining)
             inputs.check_batch(ranks)
+            inputs = in_environment(inputs, self.workers, place.python, self.check)
             facts = probe(self.workers, inputs, self.check)
             hardware = self._reserve(inputs)
         space = inputs.space(inputs.setup(facts, hardware, ranks, hardware.count))
@@ -56,6 +62,8 @@ class Preparation:
     def resume(self, inputs: Inputs, stored: Setup, is_rejoining: bool) -> Space:
         """Prepares a run that has trials already. It keeps its stored setup and its stored space."""
         ranks = stored.dims.ranks
+        if stored.script:
+            self._choose_gpus(inputs, stored.script.launch)
         self.pool.connect(ranks, cpu_ranks=ranks, check=self.check, waits_for_nodes=is_rejoining)
         self._check_same_machine(stored.hardware, self._reserve(inputs))
         space = stored_space(self.folder, stored) or inputs.space(stored)
@@ -67,10 +75,13 @@ class Preparation:
         return self.pool.reserve(min(_MAX_SLOTS, inputs.job.trials or _MAX_SLOTS), self.check)
 
     def _survey_script(
-        self, inputs: Inputs, cpu_ranks: int, is_rejoining: bool
+        self, inputs: Inputs, command: Command, cpu_ranks: int, is_rejoining: bool
     ) -> tuple[Inputs, ModelFacts, Hardware, int]:
         job = inputs.job
-        launch = read_launch(self.workers, job.command or [], self.check)
+        if command.caught_words:
+            self.progress.say(f"It came to: {shlex.join(command.caught_words)}")
+        launch = read_launch(self.workers, command, self.check)
+        self._choose_gpus(inputs, launch)
         if launch.gpus and job.gpus and launch.gpus != job.gpus:
             self.progress.say(f"Trials have {job.gpus} ranks, as --gpus says, where the command has {launch.gpus}.")
         ranks = self.pool.connect(job.gpus or launch.gpus, cpu_ranks, self.check, waits_for_nodes=is_rejoining)
@@ -78,7 +89,20 @@ class Preparation:
         self.progress.say(survey.WARNING)
         logs = self.folder.log("survey")
         script = survey.survey_script(self.pool, self.workers, inputs, launch, hardware, ranks, logs, self.check)
+        origin = Origin(
+            words=job.command or [], folder=str(Path.cwd()), caught_words=command.caught_words, line=command.line
+        )
+        script = script.model_copy(update={"origin": origin})
         return surveyed(inputs, script, hardware.device == "cpu"), script.survey.facts, hardware, ranks
+
+    def _choose_gpus(self, inputs: Inputs, launch: Launch) -> None:
+        """On a shared machine, the GPUs that the command does not name are someone else's."""
+        if launch.visible_gpus is None:
+            return
+        if inputs.job.ray_address:
+            self.progress.say(f"The cluster chooses the GPUs, where the command names {launch.visible_gpus}.")
+        else:
+            self.pool.choose_gpus(launch.visible_gpus)
 
     def _unbuildable_ops(self, space: Space) -> list[str]:
         needed = ops_to_build_first(space)
@@ -94,10 +118,10 @@ class Preparation:
         old = {"device": before.name} | before.versions
         new = {"device": now.name} | now.versions
         for name in _DECIDE_THE_SPEED:
-            if old[name] != new[name]:
+            if old.get(name) != new.get(name):
                 raise BadInput(
-                    f"out: the trials in {self.folder.path} ran with {name} {old[name]}, and this is {new[name]}. "
-                    "Their speeds cannot be compared. Give another --out."
+                    f"out: the trials in {self.folder.path} ran with {name} {old.get(name)}, "
+                    f"and this is {new.get(name)}. Their speeds cannot be compared. Give another --out."
                 )
 
 

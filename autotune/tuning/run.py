@@ -1,14 +1,15 @@
 """One run, from a job to its folder."""
 
 import contextlib
+import dataclasses
 import math
 import statistics
+from pathlib import Path
 
-from autotune.inputs.command.script_files import settings_in_scripts
+from autotune.inputs.command.script_files import edited_files
 from autotune.inputs.command.script_job import surveyed
 from autotune.inputs.inputs import Inputs
 from autotune.knobs.space import Space
-from autotune.launch.estimator import Estimator
 from autotune.launch.pool import Pool
 from autotune.report.progress import Progress
 from autotune.report.summary import describe_setup
@@ -25,10 +26,11 @@ from autotune.spec.setup import Setup
 from autotune.spec.stop import StopCause, StopReason
 from autotune.store.run_folder import RunFolder
 from autotune.tuning.explain import Explanation
-from autotune.tuning.local import local_workers
+from autotune.tuning.local import local_workers, open_estimator
 from autotune.tuning.prepare import Preparation
 from autotune.tuning.stored_run import stored_space
 from autotune.tuning.stored_runner import StoredRunner
+from autotune.tuning.training_place import TrainingPlace, find_place, stored_place
 from autotune.tuning.warm_start import earlier_trials, read_warm_start
 
 _MAX_LOSSES_IN_A_ROW = 5  # of Ray or a node, with no trial finished between them: such a machine will not recover
@@ -49,6 +51,7 @@ class Run:
         self._warm_start = read_warm_start(self._job.warm_start)
         self._has_lost_machine = False
         self._stored: Setup | None = None  # of a run that resumes
+        self._place: TrainingPlace | None = None  # kept through faults, so that a command starts only once
         self._advisor: Advisor | None = None
         self._search_ended: StopReason | None = None
         self._explanation = Explanation()
@@ -114,30 +117,30 @@ class Run:
         stored = self.folder.stored_setup()
         if not stored:
             return None
+        self._inputs = dataclasses.replace(self._given, python=stored.python, capabilities=stored.capabilities)
         if stored.script:
             self._check_unedited(stored.script.settings)
-            self._inputs = surveyed(self._given, stored.script, stored.on_cpu)
+            self._inputs = surveyed(self._inputs, stored.script, stored.on_cpu)
         return stored.model_copy(update={"factory": self._inputs.factory})  # which is code, and so is not stored
 
     def _check_unedited(self, stored_digests: dict[str, str]) -> None:
-        digests = settings_in_scripts(self._job.command or [])
-        for name, digest in stored_digests.items():
-            if digests.get(name) != digest:
-                raise BadInput(
-                    f"out: {self.folder.path} holds a different job ({name} has changed). Give another --out."
-                )
+        for name in edited_files(stored_digests, Path.cwd()):
+            raise BadInput(f"out: {self.folder.path} holds a different job ({name} has changed). Give another --out.")
 
     def _tune(self, records: list[Record]) -> StopReason:
         self.budget.check()
         verb = f"Resuming after {len(records)} trials" if records else "Starting"
         self._progress.say(f"{verb} in {self.folder.path}")
-        with (
-            contextlib.closing(Pool(self._job.ray_address, self.folder.log("ray.log"))) as pool,
-            contextlib.closing(local_workers(self.folder.log("workers.log"))) as workers,
-        ):
-            space = self._prepare(Preparation(pool, workers, self.folder, self._progress, self.budget.check))
+        place = self._place = self._place or self._find_place()
+        with contextlib.ExitStack() as started:
+            pool = Pool(self._job.ray_address, self.folder.log("ray.log"), place.python)
+            started.callback(pool.close)
+            workers = local_workers(self.folder.log("workers.log"), place.python)
+            started.callback(workers.close)
+            space = self._prepare(Preparation(pool, workers, self.folder, self._progress, self.budget.check), place)
             self._progress.say(describe_setup(space.setup))
-            estimator = Estimator(workers, self.budget.check)
+            needs_own_libraries = space.setup.dry_runs_on_other_libraries
+            estimator = started.enter_context(open_estimator(workers, needs_own_libraries, self.budget.check))
             earlier = earlier_trials(self._warm_start, space.setup)
             self._advisor = Advisor(space, estimator, lambda: pool.free_cores, earlier)
 
@@ -151,10 +154,16 @@ class Run:
             self._explanation.fill(self._inputs, self._advisor, estimator, records)
             return self._search_ended
 
-    def _prepare(self, preparation: Preparation) -> Space:
+    def _find_place(self) -> TrainingPlace:
+        log = self.folder.log("command.log")
         if self._stored:
-            return preparation.resume(self._inputs, self._stored, self._has_lost_machine)
-        self._inputs, space = preparation.begin(self._inputs, self._cpu_ranks, self._has_lost_machine)
+            return stored_place(self._job, self._stored, log, self._progress.say, self.budget.check)
+        return find_place(self._job, log, self._progress.say, self.budget.check)
+
+    def _prepare(self, preparation: Preparation, place: TrainingPlace) -> Space:
+        if self._stored:
+            return preparation.resume(self._inputs, place.with_secrets(self._stored), self._has_lost_machine)
+        self._inputs, space = preparation.begin(self._inputs, place, self._cpu_ranks, self._has_lost_machine)
         return space
 
     def _seconds_left(self, records: list[Record], slots: int) -> float | None:

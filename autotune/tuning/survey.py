@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from autotune.inputs.command.script_files import settings_in_scripts
+from autotune.inputs.command.script_files import files_of_launch, settings_in_scripts
 from autotune.inputs.command.script_job import fallback_config
 from autotune.inputs.inputs import Inputs
 from autotune.launch.pool import Pool
@@ -50,7 +50,10 @@ def survey_script(
             is_lean = True
     if survey.model and not workers.start(calls.CAN_REBUILD, survey).answer(check):
         survey = survey.model_copy(update={"model": {}})
-    return Script(launch=launch, survey=survey, is_lean=is_lean, settings=settings_in_scripts(inputs.job.command or []))
+    # A trial's rank starts CUDA and NCCL before the script could set their variables.
+    launch = launch.model_copy(update={"environment": launch.environment | survey.variables})
+    settings = settings_in_scripts(inputs.job.command or []) | files_of_launch(launch)
+    return Script(launch=launch, survey=survey, is_lean=is_lean, settings=settings)
 
 
 def _does_not_train(reply: SurveyReply, logs: Path) -> RunFailed:

@@ -1,7 +1,10 @@
 """Everything that the tuner asks of a worker."""
 
 from types import NoneType
+from typing import cast
 
+from autotune.spec.capabilities import Capabilities
+from autotune.spec.catch import Caught
 from autotune.spec.data import Config, Data
 from autotune.spec.dry_run import DryRank, DryRequest
 from autotune.spec.facts import Hardware, ModelFacts
@@ -16,11 +19,12 @@ class ModelRequest(Data):
     lora: Lora | None = None
 
 
-class LaunchRequest(Data):
-    """Asks how a command would start its ranks in a folder."""
+class CatchRequest(Data):
+    """Asks for a command to be started, and stopped at its launch."""
 
-    command: Command
-    folder: str
+    words: list[str]
+    environment: dict[str, str]
+    scratch: str  # a folder that is removed afterwards
 
 
 class RankRequest(Data):
@@ -33,11 +37,17 @@ class RankRequest(Data):
 DESCRIBE_HARDWARE: Call[None, Hardware] = Call(
     "describe_hardware", "autotune.training.probes.hardware", NoneType, Hardware
 )
+PROBE_CAPABILITIES: Call[None, Capabilities] = Call(
+    "probe_capabilities", "autotune.training.probes.capabilities", NoneType, Capabilities
+)
 PROBE_MODEL = Call("probe_model", "autotune.training.probes.model", ModelRequest, ModelFacts)
 CAN_REBUILD = Call("can_rebuild", "autotune.training.probes.model", Survey, bool)
 PROBE_FACTORY = Call("probe_factory", "autotune.training.probes.factory", Factory, ModelFacts)
 CHECK_BASE: Call[Config, None] = Call("check_base", "autotune.training.probes.base_check", Config, NoneType)
-READ_LAUNCH = Call("read_launch", "autotune.training.probes.launchers", LaunchRequest, Launch)
+READ_LAUNCH = Call("read_launch", "autotune.training.probes.launchers", Command, Launch)
+CATCH_LAUNCH: Call[CatchRequest, Caught | None] = Call(
+    "catch_launch", "autotune.launch.catch.watcher", CatchRequest, cast(type[Caught | None], Caught | None)
+)
 BUILD_OP: Call[str, None] = Call("build_op", "autotune.training.compat.ops", str, NoneType)
 DESCRIBE_OPS = Call("describe_ops", "autotune.training.compat.ops", Hardware, dict[str, str])
 DRY_RUN = Call("dry_run", "autotune.dryrun.rank", DryRequest, DryRank)

@@ -17,10 +17,10 @@ _REAP_SECONDS = 0.02  # the longest that the end of a task goes unnoticed
 
 
 class Start(NamedTuple):
-    """The owner sends this message to have one task started."""
+    """The owner sends this to have one task started. Paths go as text, for Pythons pickle them differently."""
 
-    request: Path
-    log: Path
+    request: str
+    log: str
     environment: dict[str, str]
     fresh: bool  # gets an interpreter of its own, whatever was preloaded
 
@@ -65,7 +65,7 @@ def _import_for_forks(module: str) -> bool:
 
 def _serve(connection: Connection, always_fresh: bool) -> None:
     """Starts tasks. For each it sends (request, pid, None) as it starts, and (request, pid, exit code) as it ends."""
-    running: dict[int, Path] = {}  # the request of each pid
+    running: dict[int, str] = {}  # the request of each pid
     while True:
         if connection.poll(_REAP_SECONDS if running else None):
             start = Start(*connection.recv())
@@ -78,7 +78,7 @@ def _serve(connection: Connection, always_fresh: bool) -> None:
         _reap(connection, running)
 
 
-def _reap(connection: Connection, running: dict[int, Path]) -> None:
+def _reap(connection: Connection, running: dict[int, str]) -> None:
     while running:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == 0:
@@ -99,8 +99,8 @@ def _become_task(start: Start, fresh: bool) -> NoReturn:
         os.dup2(log, 2)
         os.environ.update(start.environment)
         if fresh:
-            os.execv(sys.executable, processes.python_command(task.__name__, str(start.request)))
-        task.perform(start.request)
+            os.execv(sys.executable, processes.python_command(task.__name__, start.request))
+        task.perform(Path(start.request))
     finally:
         os._exit(1)
 

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from autotune.worker import boot
+
 # Options of Linux's prctl(2).
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
@@ -53,13 +55,15 @@ def kill_tree(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
-def start_helper(module: str, environment: Mapping[str, str], log: Path) -> tuple[subprocess.Popen[bytes], Connection]:
+def start_helper(
+    module: str, environment: Mapping[str, str], log: Path, python: str | None = None
+) -> tuple[subprocess.Popen[bytes], Connection]:
     """Runs a module that talks over `helper_connection`, in a session of its own so that Ctrl-C stays ours."""
     ours, theirs = socket.socketpair()
     with theirs, log.open("ab") as output:
         process = subprocess.Popen(
-            python_command(module, str(theirs.fileno())),
-            env=environment,
+            python_command(module, str(theirs.fileno()), python=python),
+            env={**environment, **boot.lending()},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -87,14 +91,13 @@ def stop_helper(process: subprocess.Popen[bytes], connection: Connection) -> Non
         process.wait()
 
 
-def python_command(module: str, *arguments: str) -> list[str]:
-    """Gives the command that runs a module in this interpreter."""
-    # -P keeps a user's own `torch.py` or `autotune.py` in the current folder from being imported.
-    return [sys.executable, "-P", "-u", "-m", module, *arguments]
+def python_command(module: str, *arguments: str, python: str | None = None) -> list[str]:
+    """Gives the command that runs a module of ours in an interpreter, by default in this one."""
+    return [python or sys.executable, "-u", boot.__file__, module, *arguments]
 
 
 def with_our_package(environment: Mapping[str, str]) -> dict[str, str]:
-    """Lets a helper import this very package, also from a checkout that is not installed."""
+    """Lets the processes that Ray starts import this very package, also from a checkout that is not installed."""
     root = Path(__file__).parents[2]
     if root.name in ("site-packages", "dist-packages"):
         return dict(environment)

@@ -109,10 +109,11 @@ def _move_value(config: Config, old: str, new: str, value: Any) -> None:
 
 
 def _drop_removed_keys(config: Config) -> None:
-    for key, fix in REMOVED.items():
+    """One that is switched on stays, for the user's own DeepSpeed to judge: an older one still has the feature."""
+    for key in REMOVED:
         section, name = locate_key(config, key)
-        if _is_switched_on(section.pop(name, None)):
-            raise BadKey(key, f"DeepSpeed refuses it, because this feature has been removed. {fix}.")
+        if not _is_switched_on(section.get(name)):
+            section.pop(name, None)
 
 
 def _is_switched_on(value: Any) -> bool:
@@ -148,7 +149,7 @@ def _check_strict_sections(config: Config) -> None:
     """A key that resembles none may be from a later release, so DeepSpeed itself judges it."""
     for section, known in STRICT.items():
         for name in get_key(config, section, {}):
-            advice = None if name in known else hint(section, name)
+            advice = None if name in known or f"{section}.{name}" in REMOVED else hint(section, name)
             if advice:
                 raise BadKey(f"{section}.{name}", f"DeepSpeed refuses a key that it does not know here. {advice}")
 

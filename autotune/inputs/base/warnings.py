@@ -22,8 +22,8 @@ _FORMER_NAMES = {"aio.thread_count": "Its name is now intra_op_parallelism."}
 def findings(given: Config, config: Config) -> Iterator[Finding]:
     """Gives the keys that deserve a warning. `config` is `given`, normalized."""
     for key in REMOVED:
-        if get_key(given, key) is not None:
-            yield key, "DeepSpeed now refuses this key. It is switched off here, so it is left out."
+        if get_key(given, key) is not None and get_key(config, key) is None:
+            yield key, "the newest DeepSpeed refuses this key. It is switched off here, so it is left out."
     yield from _unknown_keys(config)
     yield from _unfilled(config)
     yield from _idle_in_this_stage(config)
@@ -40,7 +40,7 @@ def _unknown_keys(config: Config) -> Iterator[Finding]:
     for section, known in LENIENT.items():
         content = config.get(section, {}) if section else config
         for name in content:
-            if name in known or name == CLIENT_OPTIMIZER or name.lower().startswith(_REMARKS):
+            if name in known or name in (CLIENT_OPTIMIZER, *REMOVED) or name.lower().startswith(_REMARKS):
                 continue
             key = f"{section}.{name}".removeprefix(".")
             advice = _FORMER_NAMES.get(key) or hint(section, name) or ""

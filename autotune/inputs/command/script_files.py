@@ -8,8 +8,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from autotune.inputs.command.words import is_wrapper, shell_script_of, split_environment
 from autotune.inputs.text.encoding import to_text
 from autotune.inputs.text.file_limits import MAX_BYTES
+from autotune.spec.workload import Launch
 
 _SETTINGS_FILE = r"(?<![\w./-])[\w./-]{1,255}\.(?:json|ya?ml)\b"
 # Data and results are JSON too, and a trial may write those.
@@ -23,7 +25,7 @@ def scripts_digest(words: list[str]) -> str:
     It is part of a job's identity, so the same files must have the same digest in every release.
     """
     named = list(_files_in_command(words))
-    digests = []
+    digests = list(_wrappers_files(words).values()) if is_wrapper(words) else []
     for name in named:
         if name.endswith(".py") and (content := _content_of(name)):
             digests.append(_digest(content))
@@ -38,6 +40,31 @@ def settings_in_scripts(words: list[str]) -> dict[str, str]:
         if name.endswith(".py"):
             named += _files_named_in(name, _content_of(name))
     return _settings_digests(named)
+
+
+def files_of_launch(launch: Launch) -> dict[str, str]:
+    """Gives digests of the script that a launch runs, and of the settings that it is given."""
+    words = [launch.target, *launch.arguments, launch.accelerate_file or ""]
+    paths = [Path(launch.folder, name) for name in _files_in_command(words)]
+    # Named from the working folder where possible, so that a project can be moved with its runs.
+    names = [str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths]
+    return _digests([name for name in names if not name.endswith(".json")]) | _settings_digests(names)
+
+
+def edited_files(digests: dict[str, str], folder: Path) -> list[str]:
+    """Names the files that no longer have these digests."""
+    return [name for name, digest in digests.items() if _digest(_content_of(str(folder / name))) != digest]
+
+
+def _wrappers_files(words: list[str]) -> dict[str, str]:
+    """A shell script counts, and so does a framework's YAML file, whichever keys it has."""
+    _, rest = split_environment(words)
+    recipes = [name for name in _files_in_command(rest) if name.endswith((".yaml", ".yml"))]
+    return _digests([shell_script_of(rest) or "", *recipes])
+
+
+def _digests(names: list[str]) -> dict[str, str]:
+    return {name: _digest(content) for name in names if (content := _content_of(name))}
 
 
 def _settings_digests(names: list[str]) -> dict[str, str]:

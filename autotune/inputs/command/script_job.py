@@ -1,5 +1,6 @@
 """Turns what a survey saw of the user's script into the job that is searched."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,10 +47,13 @@ def surveyed(inputs: Inputs, script: Script, on_cpu: bool) -> Inputs:
     _check_pins(job, pinned, scripts_values)
     notes += _notes_on_pinned(pinned, scripts_values)
 
-    seq_len = job.seq_len or 1
-    if survey.has_tokens and survey.longest:
-        seq_len = max(seq_len, survey.longest)
-    notes += _notes_on_coverage(survey, job.seq_len, seq_len)
+    seq_len, source = _length_to_prove(survey, job.seq_len)
+    notes += _notes_on_coverage(survey, job.seq_len, seq_len, source)
+    if script.launch.gpus and job.gpus and script.launch.gpus != job.gpus:
+        notes.append(
+            f"The trials had {job.gpus} ranks, as --gpus says, and your command starts {script.launch.gpus}. "
+            f"The answer, and its global batch, hold for {job.gpus}."
+        )
 
     changes = {
         "seq_len": seq_len,
@@ -137,7 +141,26 @@ def _listing(listing: Listing, survey: Survey, pinned: Pinned, on_cpu: bool) -> 
     return free
 
 
-def _notes_on_coverage(survey: Survey, given_seq_len: int | None, seq_len: int) -> list[str]:
+def _length_to_prove(survey: Survey, given: int | None) -> tuple[int, str]:
+    """Gives the length at which the trials must fit, and the words that say where it comes from."""
+    if not survey.has_tokens or not survey.longest:
+        return given or 1, ""
+    facts = survey.facts
+    max_length = facts.max_positions if facts.positions_are_learned and facts.max_positions else math.inf
+    # Rows that are cut only as they are batched may be longer than the limit.
+    longest_row = min(survey.longest_row or 0, survey.length_limit or math.inf) if survey.lengths_vary else 0
+    lengths = [(given or 0, "")]
+    if survey.length_limit and not given:
+        source = f", the script's {survey.length_limit_name}"
+        if 0 < longest_row < survey.length_limit:
+            source += f". Its longest row has {longest_row}: to tune for this data alone, give that as --seq-len"
+        lengths.append((int(min(survey.length_limit, max_length)), source))
+    lengths.append((int(min(longest_row, max_length)), ", the longest row of its data"))
+    lengths.append((survey.longest, ", the longest seen. Give --seq-len with your longest"))
+    return max(lengths, key=lambda length_and_source: length_and_source[0])
+
+
+def _notes_on_coverage(survey: Survey, given_seq_len: int | None, seq_len: int, source: str) -> list[str]:
     """Says how much of the script's work the trials prove to fit."""
     notes = []
     if survey.lengths_vary:
@@ -146,8 +169,7 @@ def _notes_on_coverage(survey: Survey, given_seq_len: int | None, seq_len: int) 
             "same updates, and padding is not counted. compile may compile again for lengths that no trial met."
         )
     if survey.has_input_ids and (survey.lengths_vary or seq_len != survey.longest):
-        advice = "" if given_seq_len == seq_len else ", the longest seen. Give --seq-len with your longest"
-        notes.append(f"The fit is proved on a batch stretched to {seq_len} tokens{advice}.")
+        notes.append(f"The fit is proved on a batch stretched to {seq_len} tokens{source}.")
     elif survey.lengths_vary or (given_seq_len and given_seq_len != survey.longest):
         notes.append(f"The batch has no input_ids to stretch, so the fit holds for the longest seen: {survey.longest}.")
     if not survey.has_tokens and not given_seq_len:

@@ -44,7 +44,7 @@ class MicroBatch(Knob):
         config[GLOBAL_BATCH_KEY] = setup.global_batch
         config[ACCUMULATION_KEY] = setup.dims.accumulation(setup.global_batch, self.of(candidate))
 
-    def trainer_arguments(self, candidate: Candidate, config: Config) -> Config:
+    def trainer_arguments(self, candidate: Candidate, config: Config, setup: Setup) -> Config:
         return {
             "per_device_train_batch_size": self.of(candidate),
             "gradient_accumulation_steps": config[ACCUMULATION_KEY],

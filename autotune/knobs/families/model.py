@@ -1,7 +1,6 @@
 """The knobs that are set on the model. Each has a `ModelPatch` of the same name on the workers' side."""
 
 import contextlib
-import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -50,6 +49,10 @@ class Checkpointing(Knob):
     def why_not(self, value: Value, setup: Setup) -> str | None:
         if value and not setup.facts.can_checkpoint:
             return "this model does not support checkpointing. Use false"
+        if int(value) > 1 and setup.recipe:
+            return f"{setup.recipe} has no setting to checkpoint only some layers. Use true or false"
+        if int(value) > 1 and setup.facts.attentions and not setup.capabilities.can_checkpoint_some_layers:
+            return f"{setup.capabilities.library('transformers')} checkpoints all layers or none. Use true or false"
         return None
 
     def position(self, value: Value) -> float:
@@ -63,23 +66,30 @@ class Checkpointing(Knob):
     def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
         return {} if self.every(candidate) == 1 else {"activations": f"{self.name}=true"}
 
-    def user_steps(self, candidate: Candidate, config: Config) -> list[str]:
+    def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
+        return [f"checkpointing: {self.call(candidate, setup) if self.every(candidate) else 'off'}"]
+
+    def call(self, candidate: Knobs, setup: Setup) -> str:
+        """Gives the line of Python that checkpoints a Hugging Face `model` as the candidate does."""
         every = self.every(candidate)
-        if not every:
-            return ["checkpointing: off"]
-        options = []
+        options = ['{"use_reentrant": False}']
         if every > 1:
             options.append(f"every_n_layers={every}")
         if OFFLOAD_ACTIVATIONS.is_on(candidate):
             options.append("offload=True")
-        return [f"checkpointing: model.activation_checkpointing_enable({', '.join(options)})"]
+        return f"model.{setup.capabilities.checkpointing_name}_enable({', '.join(options)})"
 
-    def trainer_arguments(self, candidate: Candidate, config: Config) -> Config:
+    def trainer_arguments(self, candidate: Candidate, config: Config, setup: Setup) -> Config:
         every, offloads = self.every(candidate), OFFLOAD_ACTIVATIONS.is_on(candidate)
-        arguments: Config = {"activation_checkpointing": bool(every)}
-        if every > 1 or offloads:
-            arguments["activation_checkpointing_kwargs"] = json.dumps({"every_n_layers": every, "offload": offloads})
-        return arguments
+        name = setup.capabilities.checkpointing_name
+        if not every:
+            return {name: False}
+        options: Config = {"use_reentrant": False}
+        if every > 1:
+            options["every_n_layers"] = every
+        if offloads:
+            options["offload"] = True
+        return {name: True, f"{name}_kwargs": options}
 
 
 class OffloadActivations(FlagKnob):
@@ -95,6 +105,10 @@ class OffloadActivations(FlagKnob):
         return CHECKPOINTING.is_on(earlier)
 
     def why_not(self, value: Value, setup: Setup) -> str | None:
+        if value and not setup.capabilities.can_offload_checkpoints:
+            return f"{setup.capabilities.library('transformers')} cannot offload checkpoints. Use false"
+        if value and setup.recipe:
+            return f"{setup.recipe} has no setting for the offload of transformers. Use false"
         if value and not setup.facts.can_offload_activations:
             return "transformers cannot offload this model's checkpoints. Use false"
         if value and setup.on_cpu:
@@ -106,7 +120,7 @@ class OffloadActivations(FlagKnob):
             space.keep_only(CHECKPOINTING, bool)
 
     def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
-        if not setup.on_cpu and candidate.get(self.name) is False:
+        if candidate.get(self.name) is False and not self.why_not(True, setup):
             return {"activations": f"{self.name}=true"}
         return {}
 
@@ -123,6 +137,8 @@ class Compile(FlagKnob):
     def why_not(self, value: Value, setup: Setup) -> str | None:
         if value and not setup.hardware.can_build_host_ops:
             return "torch.compile needs a C++ compiler. Install one, or use false"
+        if value and setup.on_cpu and not setup.capabilities.can_watch_compiled_code:
+            return f"on CPU ranks, {setup.capabilities.library('torch')} cannot meter compiled code. Use false"
         return None
 
     def for_dry_run(self, value: Value) -> tuple[Value, Caveat | None]:
@@ -130,10 +146,10 @@ class Compile(FlagKnob):
             return False, Caveat("compiled code cannot be dry-run", "without compile")
         return value, None
 
-    def user_steps(self, candidate: Candidate, config: Config) -> list[str]:
+    def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
         return ["compile: engine.compile()" if self.is_on(candidate) else "compile: off"]
 
-    def trainer_arguments(self, candidate: Candidate, config: Config) -> Config:
+    def trainer_arguments(self, candidate: Candidate, config: Config, setup: Setup) -> Config:
         return {"torch_compile": self.is_on(candidate)}
 
 
@@ -171,7 +187,7 @@ class Attention(WordKnob):
             return {"activations": f"{self.name}=sdpa"}
         return {}
 
-    def user_steps(self, candidate: Candidate, config: Config) -> list[str]:
+    def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
         return [f'attention: load the model with attn_implementation="{candidate[self.name]}", and set use_cache=False']
 
 

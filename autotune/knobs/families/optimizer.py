@@ -182,11 +182,11 @@ class Optimizer(WordKnob):
         if self.name in candidate:
             optimizer_block.write_optimizer(config, candidate, setup)
 
-    def user_steps(self, candidate: Candidate, config: Config) -> list[str]:
+    def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
         return [f"optimizer: {step}" for step in optimizer_block.client_steps(candidate, config)]
 
-    def trainer_arguments(self, candidate: Candidate, config: Config) -> Config:
-        if candidate[self.name] == "adamw_cpu":  # which offload brings by itself
+    def trainer_arguments(self, candidate: Candidate, config: Config, setup: Setup) -> Config:
+        if candidate[self.name] == "adamw_cpu" or config.get("optimizer"):  # offload, or the config, brings it
             return {}
         return {"optim": candidate[self.name]}
 

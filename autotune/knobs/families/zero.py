@@ -14,6 +14,7 @@ from autotune.spec.units import parse_count
 
 SHARDED_STAGES = (1, 2, 3)
 _DEEPSPEEDS_BUCKET = 500_000_000
+_LEAF_KEY = f"{ZERO}.leaf_module"
 _NO_LIMIT = 1 << 62
 # The Trainer fills the persistence threshold with this many times the hidden size, which covers norms and biases.
 _VECTOR_IN_HIDDEN_SIZES = 10
@@ -48,6 +49,15 @@ class ZeroStage(Knob):
     def applies(self, earlier: Knobs) -> bool:
         return True
 
+    def why_not_with(self, candidate: Candidate, setup: Setup) -> str | None:
+        may_hang = setup.facts.expert_blocks and setup.dims.ranks > 1 and not setup.facts.has_leaf_modules
+        if self.of(candidate) == 3 and may_hang and _LEAF_KEY in setup.capabilities.missing_keys:
+            return (
+                f"zero_stage=3 can hang on a mixture of experts, and {setup.capabilities.library('deepspeed')} has no "
+                "leaf_module key to prevent that. Use a lower stage, or upgrade it"
+            )
+        return None
+
     def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
         stage = self.of(candidate)
         remedies = {}
@@ -66,11 +76,11 @@ class ZeroStage(Knob):
         zero = config[ZERO]
         if get_key(setup.base, self.key) != 3:
             zero["stage3_gather_16bit_weights_on_model_save"] = True  # or saving writes no loadable weights
-        if setup.facts.expert_blocks and "leaf_module" not in zero:
+        if setup.facts.expert_blocks and "leaf_module" not in zero and _LEAF_KEY not in setup.capabilities.missing_keys:
             # Ranks that route to different experts would gather different parameters, and hang.
             zero["leaf_module"] = {"classes": setup.facts.expert_blocks}
 
-    def user_steps(self, candidate: Candidate, config: Config) -> list[str]:
+    def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
         if self.of(candidate) == 3:
             return ["start-up: hold an HfDeepSpeedConfig(config) while the model loads (the Trainer does)"]
         return []

@@ -11,7 +11,10 @@ from autotune.training.compat.patching import replace
 
 def keep_peaks_from_being_reset() -> None:
     """Switches off torch's reset of the peaks. DeepSpeed calls it whenever it logs them, and so may a script."""
-    for module in (torch.cuda, torch.cuda.memory, torch.accelerator, torch.accelerator.memory):
+    modules = [torch.cuda, torch.cuda.memory]
+    if hasattr(torch.accelerator, "memory"):  # the same functions, for any kind of device
+        modules += [torch.accelerator, torch.accelerator.memory]
+    for module in modules:
         replace(module, "reset_peak_memory_stats", lambda *_, **__: None)
 
 

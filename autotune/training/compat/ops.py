@@ -2,8 +2,6 @@
 
 import contextlib
 import importlib
-import os
-import sysconfig
 from pathlib import Path
 
 import psutil
@@ -14,7 +12,7 @@ from torch.utils.cpp_extension import _get_build_directory
 
 from autotune.spec.facts import Hardware
 from autotune.training.compat.patching import replace
-from autotune.worker import calls
+from autotune.worker import boot, calls
 
 
 def skip_shared_memory_op() -> None:
@@ -27,10 +25,7 @@ def skip_shared_memory_op() -> None:
 def load_op(builder_name: str) -> None:
     """Builds the op if need be. DeepSpeed then finds it loaded."""
     builder = get_accelerator().create_op_builder(builder_name)
-    # ninja is installed beside this interpreter, which need not be on the PATH.
-    scripts = sysconfig.get_path("scripts")
-    if scripts not in os.get_exec_path():
-        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), scripts])
+    boot.find_own_programs()  # a worker has done so, but `Result.initialize` runs in the user's process
     folder = Path(_get_build_directory(builder.name, verbose=False))
     with FileLock(folder / "autotune.lock"):
         remove_if_stale(str(folder / "lock"))

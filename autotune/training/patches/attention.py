@@ -19,7 +19,7 @@ class Attention(ModelPatch):
         pretrained = hugging_face_part(model)
         if not pretrained:
             raise BadInput("model: is not a Hugging Face model, as the one that was tuned is.")
-        if self.read(model) != wanted:
+        if self.read(model) != wanted and hasattr(pretrained, "set_attn_implementation"):
             pretrained.set_attn_implementation(wanted)
         if self.read(model) != wanted:
             raise BadInput(f"model: cannot switch its attention. Load it with attn_implementation='{wanted}'.")
@@ -29,7 +29,11 @@ class Attention(ModelPatch):
         return pretrained.config._attn_implementation if pretrained else None
 
     def why_pinned(self, model: torch.nn.Module, surveyed: Value, facts: ModelFacts) -> str | None:
-        return None if self.is_knob_value(surveyed, facts) else f"the script uses {surveyed}"
+        if not self.is_knob_value(surveyed, facts):
+            return f"the script uses {surveyed}"
+        if not hasattr(hugging_face_part(model), "set_attn_implementation"):
+            return "this version of transformers cannot change it once the script has loaded its model"
+        return None
 
     def is_knob_value(self, surveyed: Value, facts: ModelFacts) -> bool:
         return surveyed in facts.attentions

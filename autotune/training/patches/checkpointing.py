@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from autotune.spec.data import Candidate, Config, Value
 from autotune.spec.facts import ModelFacts
+from autotune.training.compat import transformers_api
 from autotune.training.compat.patching import replace
 from autotune.training.layers import hugging_face_part, layers_of
 from autotune.training.patches.patch import ModelPatch
@@ -24,9 +25,9 @@ class Checkpointing(ModelPatch):
         every = int(knobs[self.name])
         pretrained = hugging_face_part(model)
         if pretrained and every:
-            pretrained.activation_checkpointing_enable(every_n_layers=every, offload=OFFLOAD_ACTIVATIONS.is_on(knobs))
-        elif pretrained and pretrained.is_activation_checkpointing:
-            pretrained.activation_checkpointing_disable()
+            transformers_api.enable_checkpointing(pretrained, every, OFFLOAD_ACTIVATIONS.is_on(knobs))
+        elif pretrained and transformers_api.is_checkpointing(pretrained):
+            transformers_api.disable_checkpointing(pretrained)
         elif every:
             for layer in layers_of(model)[::every]:
                 replace(layer, "forward", functools.partial(checkpoint, layer.forward, use_reentrant=False))
@@ -75,7 +76,12 @@ def _checkpoint_function(layer: torch.nn.Module) -> Callable[..., Any] | None:
 
 
 def _checkpointed_positions(model: torch.nn.Module) -> list[int]:
-    return [position for position, layer in enumerate(layers_of(model)) if _checkpoint_function(layer)]
+    layers = layers_of(model)
+    positions = [position for position, layer in enumerate(layers) if _checkpoint_function(layer)]
+    pretrained = hugging_face_part(model)
+    if not positions and pretrained and transformers_api.is_checkpointing(pretrained):
+        return list(range(len(layers)))  # in older models, the stack checkpoints its layers
+    return positions
 
 
 def _interval(positions: list[int], layers: int) -> int:

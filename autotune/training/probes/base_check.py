@@ -3,6 +3,7 @@
 import copy
 import inspect
 
+import deepspeed
 import torch
 from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
 from deepspeed.ops.lamb import FusedLamb
@@ -11,8 +12,8 @@ from deepspeed.runtime import lr_schedules
 from deepspeed.runtime.config import DEEPSPEED_OPTIMIZERS, DeepSpeedConfig
 from pydantic import ValidationError
 
-from autotune.spec.data import Config, get_key
-from autotune.spec.deepspeed_keys import BATCH_KEYS, hint, nearest_key
+from autotune.spec.data import Config, get_key, set_key
+from autotune.spec.deepspeed_keys import BATCH_KEYS, REMOVED, STRICT, hint, nearest_key
 from autotune.spec.errors import BadInput, BadKey, suggest
 from autotune.worker import calls
 
@@ -32,6 +33,7 @@ def check_base(base: Config) -> None:
     config = {key: value for key, value in base.items() if key not in BATCH_KEYS}
     error = _refusal(config)
     if error:
+        _check_removed_keys(config)
         raise _as_bad_input(error, _section_at_fault(config, error))
     # The engine reads these two only as it starts.
     optimizer = get_key(config, "optimizer.type")
@@ -48,6 +50,23 @@ def _refusal(config: Config) -> Exception | None:
     except Exception as error:
         return error
     return None
+
+
+def _check_removed_keys(config: Config) -> None:
+    for key, fix in REMOVED.items():
+        if get_key(config, key) is not None and _is_refused_even_when_off(key):
+            raise BadKey(key, f"DeepSpeed refuses it, because this feature has been removed. {fix}.")
+
+
+def _is_refused_even_when_off(key: str) -> bool:
+    """Whatever kind of value the key once took, one of these switches it off."""
+    values: list[object] = [{}, False, -1]
+    for off in values:
+        config: Config = {}
+        set_key(config, key, off)
+        if not _refusal(config):
+            return False
+    return True
 
 
 def _section_at_fault(config: Config, error: Exception) -> str | None:
@@ -76,6 +95,8 @@ def _first_bad_key(error: ValidationError, section: str) -> BadKey:
     key = ".".join(path)
     if first["type"] == "extra_forbidden":
         parent, _, name = key.rpartition(".")
+        if name in STRICT.get(parent, ()):
+            return BadKey(key, f"DeepSpeed {deepspeed.__version__} does not have this key yet. Remove it, or upgrade.")
         return BadKey(key, f"DeepSpeed refuses a key that it does not know here. {hint(parent, name) or 'Remove it.'}")
     if first["type"] == "int_from_float":
         return BadKey(key, f"DeepSpeed takes only a whole number, not {first['input']}. Write one, or remove the key.")

@@ -8,7 +8,7 @@ from autotune.spec.facts import ModelFacts
 from autotune.spec.workload import Factory
 from autotune.training.batch import holds_tokens, main_input
 from autotune.training.layers import hugging_face_part
-from autotune.training.probes.model import facts_of
+from autotune.training.model_facts import facts_of
 from autotune.training.workloads.factory import Functions
 from autotune.worker import calls
 

@@ -13,6 +13,7 @@ import torch
 from autotune.spec.data import Config
 from autotune.spec.facts import Hardware
 from autotune.spec.optimizers import PACKAGES
+from autotune.training.compat.torch_api import cpu_has_bf16
 from autotune.training.devices import cuda
 from autotune.worker import calls
 from autotune.worker.host import host_memory
@@ -20,7 +21,7 @@ from autotune.worker.host import host_memory
 
 def library_versions() -> dict[str, str]:
     """Gives the versions of Python and of those libraries, among the ones that matter here, that are installed."""
-    names = ("deepspeed", "torch", "transformers", "ray", "optuna", *PACKAGES)
+    names = ("deepspeed", "torch", "transformers", "accelerate", "peft", "ray", "optuna", *PACKAGES)
     versions = {"python": platform.python_version()}
     for name in names:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -56,10 +57,7 @@ def _compiler() -> str | None:
 
 
 def _describe_cpu(free_bytes: int) -> Config:
-    features = torch.cpu.get_capabilities()
-    # Without instructions for it, bf16 is many times slower than fp32.
-    has_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-    precisions = ["bf16", "fp32"] if has_bf16 else ["fp32", "bf16"]
+    precisions = ["bf16", "fp32"] if cpu_has_bf16() else ["fp32", "bf16"]
     if torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_fp16_supported():
         precisions.append("fp16")
     return {

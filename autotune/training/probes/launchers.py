@@ -4,23 +4,28 @@ import argparse
 import contextlib
 import io
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
-from autotune.spec.workload import Launch
+from autotune.spec.workload import NO_LAUNCHER, Command, Launch
 from autotune.worker import calls
 
 
 @calls.READ_LAUNCH.answered_by
-def read_launch(request: calls.LaunchRequest) -> Launch:
+def read_launch(command: Command) -> Launch:
     """Finds the script, its arguments and the number of ranks in a command."""
-    os.chdir(request.folder)
-    command = request.command
+    os.chdir(command.folder)
+    environment = dict(command.environment)
+    visible_gpus = environment.pop("CUDA_VISIBLE_DEVICES", None)
+    os.environ.update(environment)  # a launcher reads some of its options there
     found = _READERS[command.launcher](command.words)
-    found["environment"] = command.environment | found.get("environment", {})
-    return Launch(**found, folder=request.folder)
+    found["environment"] = environment | found.get("environment", {})
+    found["gpus"] = found.get("gpus") or command.gpus
+    found["visible_gpus"] = found.get("visible_gpus") or visible_gpus
+    return Launch(**found, folder=command.folder)
 
 
 def _python(words: list[str]) -> Config:
@@ -53,15 +58,34 @@ def _deepspeed(words: list[str]) -> Config:
     from deepspeed.launcher.runner import parse_args
 
     options = _parsed(parse_args, words)
-    if options.include or options.exclude:
-        raise BadInput(
-            "command: trials get their GPUs from the tuner. Leave out --include and --exclude, "
-            "and put CUDA_VISIBLE_DEVICES before `autotune`."
-        )
-    # Each count is -1 where it is not given.
-    gpus = options.num_gpus * max(1, options.num_nodes) if options.num_gpus > 0 else None
-    found = {"gpus": gpus, "passes_local_rank": not options.no_local_rank}
+    found = _deepspeeds_devices(options) | {"passes_local_rank": not options.no_local_rank}
     return _target(options, options.user_script, options.user_args) | found
+
+
+def _deepspeeds_devices(options: argparse.Namespace) -> Config:
+    """Counts the ranks as DeepSpeed's launcher does. Each of its counts is -1 where it is not given."""
+    from deepspeed.launcher.runner import fetch_hostfile, parse_inclusion_exclusion
+
+    try:
+        slots = fetch_hostfile(options.hostfile) or {}
+        is_local = not slots
+        if is_local and (options.include or options.exclude):
+            return _local_choice(options)
+        hosts = list(parse_inclusion_exclusion(slots, options.include, options.exclude).values())
+    except ValueError as error:
+        raise BadInput(f"command: deepspeed refuses its hosts ({options.hostfile}): {error}") from None
+    if is_local:
+        return {"gpus": options.num_gpus * max(1, options.num_nodes) if options.num_gpus > 0 else None}
+    if options.num_nodes > 0:
+        hosts = hosts[: options.num_nodes]
+    return {"gpus": sum(options.num_gpus if options.num_gpus > 0 else len(host) for host in hosts)}
+
+
+def _local_choice(options: argparse.Namespace) -> Config:
+    chosen = re.fullmatch(r"localhost(:(?P<gpus>\d+(,\d+)*))?", options.include)
+    if not chosen:
+        raise BadInput("command: without a hostfile, name the GPUs to train on like this: --include localhost:0,1")
+    return {"gpus": len(chosen["gpus"].split(",")), "visible_gpus": chosen["gpus"]} if chosen["gpus"] else {}
 
 
 def _accelerate(words: list[str]) -> Config:
@@ -71,8 +95,8 @@ def _accelerate(words: list[str]) -> Config:
 
     options = _parsed(launch.launch_command_parser().parse_args, words)
     found = _target(options, options.training_script, options.training_script_args)
-    has_file = options.config_file or Path(launch.default_config_file).is_file()
-    has_count = has_file or options.num_processes
+    file = Path(options.config_file or launch.default_config_file).absolute()
+    has_count = file.is_file() or options.num_processes
     try:
         variables = rehearse_launch(options)
     except (OSError, ValueError, TypeError) as error:
@@ -81,7 +105,12 @@ def _accelerate(words: list[str]) -> Config:
         raise BadInput("command: its Accelerate config is not for DeepSpeed. Set distributed_type: DEEPSPEED.")
     changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
     environment = {name: value for name, value in changed.items() if name.startswith(("ACCELERATE_", "PARALLELISM_"))}
-    return found | {"gpus": options.num_processes if has_count else None, "environment": environment}
+    return found | {
+        "gpus": options.num_processes if has_count else None,
+        "visible_gpus": None if options.gpu_ids in (None, "all") else str(options.gpu_ids),
+        "environment": environment,
+        "accelerate_file": str(file) if file.is_file() else None,
+    }
 
 
 def _parsed(parse: Callable[[list[str]], argparse.Namespace], words: list[str]) -> argparse.Namespace:
@@ -102,7 +131,7 @@ def _target(options: argparse.Namespace, target: str, arguments: list[str]) -> C
 
 
 _READERS: dict[str, Callable[[list[str]], Config]] = {
-    "python": _python,
+    NO_LAUNCHER: _python,
     "torchrun": _torchrun,
     "torch.distributed.launch": _torch_distributed_launch,
     "deepspeed": _deepspeed,

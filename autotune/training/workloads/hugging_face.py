@@ -11,6 +11,7 @@ from transformers.integrations import HfDeepSpeedConfig
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, did_you_mean
 from autotune.training import learning
+from autotune.training.compat.transformers_api import decoded, dtype_argument
 from autotune.training.patches.attention import ATTENTION
 from autotune.training.workloads.loop import LoopWorkload
 from autotune.training.workloads.lora import with_adapters
@@ -40,8 +41,7 @@ def _read_config(model: Config) -> Any:
     if model_type not in transformers.CONFIG_MAPPING:
         hint = did_you_mean(model_type, transformers.CONFIG_MAPPING) or "Models with their own code are not supported."
         raise BadInput(f"transformers {transformers.__version__} has no model_type '{model_type}'. {hint}")
-    values = transformers.PreTrainedConfig._decode_special_floats(model)
-    config: Any = transformers.CONFIG_MAPPING[model_type].from_dict(values)
+    config: Any = transformers.CONFIG_MAPPING[model_type].from_dict(decoded(model))
     config.use_cache = False
     config.get_text_config().use_cache = False
     return config
@@ -74,12 +74,13 @@ class HuggingFaceWorkload(LoopWorkload):
         trial = self._trial
         generator = torch.Generator().manual_seed(seed)
         vocabulary = model.config.get_text_config().vocab_size
+        rows = trial.micro_batch * trial.rows_per_sample
         repeated = None
         if trial.is_check:  # one sequence over and over, so that the loss does not depend on the micro batch
-            repeated = torch.randint(vocabulary, (1, trial.seq_len), generator=generator).repeat(trial.micro_batch, 1)
+            repeated = torch.randint(vocabulary, (1, trial.seq_len), generator=generator).repeat(rows, 1)
         while True:
             if repeated is None:
-                tokens = torch.randint(vocabulary, (trial.micro_batch, trial.seq_len), generator=generator)
+                tokens = torch.randint(vocabulary, (rows, trial.seq_len), generator=generator)
             else:
                 tokens = repeated
             tokens = tokens.to(self._device.name)
@@ -90,5 +91,8 @@ class HuggingFaceWorkload(LoopWorkload):
 
     def _build(self, model_class: Any, config: Any) -> torch.nn.Module:
         attention = self._trial.knobs.get(ATTENTION.name)
-        model = model_class._from_config(config, attn_implementation=attention, dtype=self._dtype)
-        return with_adapters(model, self._trial.lora).train()
+        model = model_class._from_config(config, attn_implementation=attention, **{dtype_argument(): self._dtype})
+        model = with_adapters(model, self._trial.lora)
+        if self._trial.is_check:
+            learning.switch_off_dropout(model)  # of the adapters, which the config does not have
+        return model.train()

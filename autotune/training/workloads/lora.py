@@ -1,14 +1,19 @@
 """LoRA adapters, by PEFT."""
 
+import json
 from typing import Any
 
 import torch
 
+from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, suggest
 from autotune.spec.workload import Lora
 
 _ALL_LINEAR = "all-linear"
 _MAX_CAUSE_LENGTH = 200  # PEFT's message may print a whole module
+# Of a script's options, our own loop takes these. Others may need weights, as some ways to initialize do.
+_DECIDE_THE_MEMORY = ("lora_dropout", "use_dora", "bias", "modules_to_save", "rank_pattern", "layers_to_transform")
+_NOT_OPTIONS = ("r", "base_model_name_or_path", "revision", "peft_version", "auto_mapping", "inference_mode")
 
 
 def with_adapters(model: Any, lora: Lora | None) -> Any:
@@ -23,6 +28,7 @@ def with_adapters(model: Any, lora: Lora | None) -> Any:
         r=lora.rank,
         target_modules=_target_modules(lora),
         task_type="SEQ_2_SEQ_LM" if is_encoder_decoder else "CAUSAL_LM",
+        **{name: value for name, value in lora.options.items() if name in _DECIDE_THE_MEMORY},
     )
     try:
         # DeepSpeed would cast the adapters back to the model's precision anyway.
@@ -38,7 +44,20 @@ def adapters_of(model: torch.nn.Module) -> Lora | None:
     if config is None or not hasattr(config, "r"):
         return None
     targets = {name.rpartition(".")[2] for name, module in model.named_modules() if hasattr(module, "lora_A")}
-    return Lora(rank=config.r, targets=sorted(targets))
+    return Lora(rank=config.r, targets=sorted(targets), options=_options_of(config))
+
+
+def _options_of(config: Any) -> Config:
+    """Gives the arguments that would make the same config again, as JSON holds them."""
+    defaults = type(config)().to_dict()
+    options = {
+        name: value
+        for name, value in config.to_dict().items()
+        if name not in _NOT_OPTIONS and (name in ("lora_alpha", "lora_dropout") or value != defaults.get(name))
+    }
+    return dict(
+        json.loads(json.dumps(options, default=lambda value: sorted(value) if isinstance(value, set) else None))
+    )
 
 
 def _target_modules(lora: Lora) -> str | list[str] | None:

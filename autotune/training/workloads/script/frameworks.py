@@ -26,8 +26,10 @@ class Frameworks:
     def __init__(self, device: DeviceKind, config: Config) -> None:
         self.framework: Framework = "deepspeed"
         self.trainer: Any = None
+        self.dataset: Any = None  # of the first data loader that Accelerate prepares
         self.trainer_makes_optimizer = False
         self.calls_zero_init = False
+        self.has_no_config = False
         self.auto_keys: list[str] = []
         self.scratch = make_scratch_folder()
         self._is_on_cpu = device == "cpu"
@@ -38,6 +40,7 @@ class Frameworks:
         wrap("transformers.integrations.deepspeed", "HfDeepSpeedConfig.__init__", self._sharded_loading)
         wrap("accelerate.utils.dataclasses", "DeepSpeedPlugin.__post_init__", self._plugin)
         wrap("accelerate.accelerator", "Accelerator.__init__", self._accelerator)
+        wrap("accelerate.accelerator", "Accelerator.prepare_data_loader", self._data_loader)
         wrap("accelerate.state", "PartialState.__init__", self._state)
         wrap("deepspeed.runtime.zero.partition_parameters", "Init.__init__", self._zero_init)
 
@@ -71,13 +74,13 @@ class Frameworks:
     def _configure_trainer(self, options: Any) -> None:
         if not options.deepspeed and not _accelerate_uses_deepspeed():
             options.deepspeed = self.config()
+            self.has_no_config = True
 
     def _switch_off_side_effects(self, options: Any) -> None:
         options.output_dir = str(self.scratch)
         options.report_to = []
         options.resume_from_checkpoint = None
         options.save_strategy = "no"
-        options.eval_strategy = "no"
         options.push_to_hub = False
         options.load_best_model_at_end = False
         options.eval_on_start = False
@@ -101,6 +104,7 @@ class Frameworks:
         is_stock = type(trainer).create_optimizer is Trainer.create_optimizer
         self.trainer_makes_optimizer = is_stock and not trainer.optimizer_cls_and_kwargs
         self._switch_off_side_effects(trainer.args)
+        trainer.args.eval_strategy = "no"  # only now, because scripts load their evaluation set only if it is on
         # The first argument is the checkpoint to resume from.
         others = {name: value for name, value in kwargs.items() if name != "resume_from_checkpoint"}
         return train(None, *args[1:], **others)
@@ -129,8 +133,15 @@ class Frameworks:
         has_plugin = arguments.get("deepspeed_plugin") or arguments.get("deepspeed_plugins")
         if not has_plugin and not _accelerate_uses_deepspeed():
             arguments["deepspeed_plugin"] = DeepSpeedPlugin(hf_ds_config=self.config())
+            self.has_no_config = True
         if self._is_on_cpu:
             PartialState()
+
+    def _data_loader(self, prepare: Original, accelerator: Any, args: Args, kwargs: Config) -> Any:
+        loader = prepare(*args, **kwargs)
+        if self.dataset is None:
+            self.dataset = getattr(loader, "dataset", None)
+        return loader
 
     def _state(self, init: Original, state: Any, args: Args, kwargs: Config) -> None:
         """On a machine without GPUs, Accelerate sees several ranks only when told that they are CPUs."""

@@ -11,7 +11,7 @@ from deepspeed import DeepSpeedEngine
 from autotune.spec.data import Config, Value
 from autotune.spec.trial import Trial
 from autotune.spec.workload import Survey
-from autotune.training.batch import main_input, stretched
+from autotune.training.batch import by_name, main_input, stretched
 from autotune.training.devices.device import Device
 from autotune.training.failure import KnobIgnored
 from autotune.training.live import MICRO_BATCH, OVERLAP_COMM, read_live
@@ -88,9 +88,10 @@ class Measurer(ScriptWatcher):
         if tensor is None:
             return
         self._tokens.append(self._count_tokens(tensor, kwargs.get("attention_mask")))
-        is_short = "input_ids" in kwargs and not args and tensor.shape[1] < self._trial.seq_len
-        if is_short and not self._short_batch and not self._observer.applied_updates:
-            self._short_batch = kwargs
+        if not self._short_batch and not self._observer.applied_updates:
+            batch = by_name(self._engine.module, args, kwargs)
+            if "input_ids" in batch and tensor.shape[1] < self._trial.seq_len:
+                self._short_batch = batch
 
     def before_step(self) -> None:
         for group in self._engine.basic_optimizer.param_groups:  # in a schedule's warm-up, no weight would change
@@ -103,7 +104,7 @@ class Measurer(ScriptWatcher):
     def _check_knobs(self, tensor: torch.Tensor | None) -> None:
         live = read_live(self._engine)
         if MICRO_BATCH not in self._survey.pinned and tensor is not None:
-            live[MICRO_BATCH] = len(tensor)
+            live[MICRO_BATCH] = len(tensor) // self._survey.rows_per_sample
         for name, wanted in self._trial.knobs.items():
             if name in live and not _took_effect(name, wanted, live[name]):
                 raise KnobIgnored(f"{name}={wanted} did not take effect: the script runs with {live[name]}")

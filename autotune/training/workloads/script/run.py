@@ -12,16 +12,18 @@ from typing import Any, NoReturn
 
 import numpy
 import torch
-import torch.distributed as dist
-from deepspeed import DeepSpeedEngine, load_ds_config
+from deepspeed import DeepSpeedEngine
 
 from autotune.spec.data import Config
 from autotune.spec.trial import OFF_IN_TRIALS
 from autotune.spec.workload import Launch
+from autotune.training.compat.deepspeed_api import load_config
 from autotune.training.compat.patching import replaced, wrap
 from autotune.training.hooks import Hooks
 from autotune.training.workloads.script import side_effects
 from autotune.training.workloads.script.frameworks import Frameworks
+from autotune.training.workloads.script.process_group import ProcessGroup, refuse_launchers
+from autotune.worker import boot
 
 
 class ScriptEnded(RuntimeError):
@@ -66,10 +68,12 @@ class ScriptRun:
     def run(self) -> NoReturn:
         """Runs the script until the watcher ends the process."""
         os.environ.update(self._launch.environment)  # first, so that it cannot switch a tracker on again
+        boot.find_own_programs()  # also where the command has a PATH of its own
         side_effects.switch_off_saves()
         side_effects.switch_off_trackers(self._frameworks.scratch)
         wrap("deepspeed", "initialize", self._initialize)
-        wrap("torch.distributed", "init_process_group", _init_process_group_once)
+        ProcessGroup()
+        refuse_launchers(self._started_a_launcher)
         try:
             _execute(self._launch, self._frameworks.scratch)
         except Exception as error:
@@ -78,6 +82,10 @@ class ScriptRun:
             self._watcher.finish(ScriptEnded("the script ended without starting a DeepSpeed engine"))
         reason = self._watcher.why_too_early()
         self._watcher.finish(ScriptEnded(reason) if reason else None)
+
+    def _started_a_launcher(self, name: str) -> NoReturn:
+        advice = "Give the command as a line for a shell, so that its launch is caught: -- bash -c 'python ...'"
+        self._watcher.finish(ScriptEnded(f"the script starts {name} itself. {advice}"))
 
     def _initialize(self, initialize: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs: Config) -> Any:
         given = inspect.signature(initialize).bind(*args, **kwargs)
@@ -106,7 +114,7 @@ class ScriptRun:
             or getattr(arguments.get("args"), "deepspeed_config", None)
             or self._frameworks.config()
         )
-        return config if isinstance(config, dict) else dict(load_ds_config(config))
+        return config if isinstance(config, dict) else load_config(config)
 
     def _trains(self, config: Config, arguments: Config) -> bool:
         if arguments.get("optimizer") is not None or arguments.get("model_parameters") is not None:
@@ -119,12 +127,6 @@ def _without_its_config(options: object) -> contextlib.AbstractContextManager[No
     if hasattr(options, "deepspeed_config"):
         return replaced(options, "deepspeed_config", None)
     return contextlib.nullcontext()
-
-
-def _init_process_group_once(init: Callable[..., None], _: object, args: tuple[Any, ...], kwargs: Config) -> None:
-    """The ranks have already met, and a script may ask for that again."""
-    if not dist.is_initialized():
-        init(*args, **kwargs)
 
 
 def _execute(launch: Launch, scratch: Path) -> None:

@@ -1,11 +1,14 @@
 """Watches the script train as it stands, to learn what its baseline is and which knobs reach it."""
 
+import argparse
 import copy
 import json
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+import torch.distributed as dist
 from deepspeed import DeepSpeedEngine
 
 from autotune.spec.data import Candidate, Config, get_key, set_key
@@ -15,18 +18,25 @@ from autotune.spec.optimizer_config import TORCH_OPTIMIZERS, optimizer_is_a_knob
 from autotune.spec.parallel import ParallelDims
 from autotune.spec.survey import SurveyRequest
 from autotune.spec.units import divisors
-from autotune.spec.workload import Survey
-from autotune.training.batch import holds_tokens, main_input
+from autotune.spec.workload import Recipe, Survey
+from autotune.training.batch import by_name, holds_tokens, main_input
+from autotune.training.compat.deepspeed_api import counts_micro_steps
+from autotune.training.compat.patching import wrap
+from autotune.training.compat.transformers_api import checkpointing_name
 from autotune.training.devices.device import Device
 from autotune.training.hooks import attach_hooks
 from autotune.training.layers import hugging_face_part
 from autotune.training.live import MICRO_BATCH, OFFLOAD_OPTIMIZER, OPTIMIZER, ZERO_STAGE
+from autotune.training.model_facts import facts_of
 from autotune.training.observer import Observation
 from autotune.training.optimizers import optimizer_name
+from autotune.training.patches.attention import ATTENTION
 from autotune.training.patches.checkpointing import CHECKPOINTING
 from autotune.training.patches.registry import patches_for, read_values
 from autotune.training.workloads.lora import adapters_of
+from autotune.training.workloads.script import lengths
 from autotune.training.workloads.script.frameworks import Frameworks
+from autotune.training.workloads.script.process_group import early_variables
 from autotune.training.workloads.script.run import ScriptRun, ScriptWatcher
 from autotune.training.workloads.workload import ExitRank
 
@@ -44,6 +54,7 @@ _LEANEST_ZERO = {
     "offload_param": {"device": "cpu"},
 }
 _ADAMW_CLASSES = ("AdamW", "FusedAdam", "DeepSpeedCPUAdam")
+_RECIPES_BY_PACKAGE: dict[str, Recipe] = {"llamafactory": "llama-factory", "axolotl": "axolotl", "swift": "swift"}
 
 
 def run_survey(request: SurveyRequest, device: Device, exit_rank: ExitRank) -> Observation:
@@ -63,7 +74,12 @@ class Surveyor(ScriptWatcher):
         self._frameworks = frameworks
         self._device = device
         self._exit_rank = exit_rank
+        self._parsers: list[argparse.ArgumentParser] = []
+        wrap("argparse", "ArgumentParser.__init__", self._note_parser)
+        self._variables_at_start = early_variables()
         # From the call of `deepspeed.initialize`:
+        self._limits: dict[str, int] = {}
+        self._training_data: Any = None
         self._config: Config = {}
         self._model: Any = None
         self._optimizer: torch.optim.Optimizer | None = None
@@ -81,6 +97,8 @@ class Surveyor(ScriptWatcher):
         """Notes the script's config, and gives one that tests the data loader and compiles no op."""
         self._model = arguments["model"]
         self._optimizer = arguments.get("optimizer")
+        self._limits = lengths.stated_limits()
+        self._training_data = arguments.get("training_data")
         self._config = _with_batch_sizes(config, self._request.dims)
         config = copy.deepcopy(self._config)
         if self._frameworks.framework == "deepspeed":
@@ -120,7 +138,7 @@ class Surveyor(ScriptWatcher):
         self._rows.append(len(tensor))
         if tensor.dim() > 1:
             self._lengths.append(tensor.shape[1])
-        self._has_input_ids = "input_ids" in kwargs
+        self._has_input_ids = "input_ids" in by_name(self._model, args, kwargs)
         self._has_tokens = holds_tokens(tensor)
 
     def after_step(self) -> None:
@@ -131,6 +149,10 @@ class Surveyor(ScriptWatcher):
             negated_shortest, longest = self._device.highest([-min(self._lengths), max(self._lengths)])
             self._lengths += [int(-negated_shortest), int(longest)]
         self.finish()
+
+    def _note_parser(self, init: Callable[..., None], parser: Any, args: tuple[Any, ...], kwargs: Config) -> None:
+        init(*args, **kwargs)
+        self._parsers.append(parser)
 
     def _try_another_micro_batch(self, config: Config) -> None:
         """Changes the config's micro batch, which shows whether the script's data loader follows it."""
@@ -149,9 +171,6 @@ class Surveyor(ScriptWatcher):
     # Making the survey
 
     def _survey(self) -> Survey:
-        # Only now, because it imports transformers, which the script must be the first to do.
-        from autotune.training.probes.model import facts_of
-
         frameworks = self._frameworks
         facts = facts_of(self._model)
         config = copy.deepcopy(self._config)
@@ -162,6 +181,9 @@ class Surveyor(ScriptWatcher):
             pinned[ZERO_STAGE] = "the script builds its model under zero.Init"
         self._note_patches(facts, knobs, pinned)
         self._note_optimizer(config, knobs, pinned)
+        recipe = _RECIPES_BY_PACKAGE.get(type(frameworks.trainer).__module__.partition(".")[0])
+        if recipe == "axolotl":
+            pinned.setdefault(ATTENTION.name, "Axolotl patches the model to suit it, as it loads")
         return Survey(
             framework=frameworks.framework,
             ds_config=config,
@@ -177,7 +199,38 @@ class Surveyor(ScriptWatcher):
             has_tokens=self._has_tokens,
             shortest=min(self._lengths, default=None),
             longest=max(self._lengths, default=None),
+            **self._length_fields(),
+            rows_per_sample=self._rows_per_sample() or 1,
+            variables=dict(early_variables().items() - self._variables_at_start.items()),
+            options=sorted({action.dest for parser in self._parsers for action in parser._actions}),
+            has_no_config=frameworks.has_no_config,
+            checkpoints_in_code=bool(knobs.get(CHECKPOINTING.name)) and not self._trainer_checkpoints(),
+            recipe=recipe,
         )
+
+    def _trainer_checkpoints(self) -> bool:
+        trainer = self._frameworks.trainer
+        return bool(trainer and getattr(trainer.args, checkpointing_name()))
+
+    def _length_fields(self) -> Config:
+        if not self._has_input_ids:  # then no batch can be stretched
+            return {}
+        fields = lengths.limit_fields(self._limits, max(self._lengths, default=0))
+        if dist.get_rank() == 0:  # whose survey is the one that counts
+            dataset = self._frameworks.dataset if self._training_data is None else self._training_data
+            fields["longest_row"] = lengths.longest_row(getattr(self._frameworks.trainer, "train_dataset", dataset))
+        return fields
+
+    def _rows_per_sample(self) -> int | None:
+        """Gives the rows that the Trainer's loader makes of a sample, or None if its batches are of another size."""
+        trainer = self._frameworks.trainer
+        if not trainer or not self._rows:
+            return None
+        samples = trainer.args.per_device_train_batch_size
+        rows, remainder = divmod(max(self._rows), samples)
+        loaded = getattr(trainer.callback_handler.train_dataloader, "total_batch_size", None)
+        follows = rows == 1 or loaded == self._request.dims.global_batch(samples, accumulation=1)
+        return rows if follows and not remainder else None
 
     def _note_batch_sizes(self, config: Config, pinned: dict[str, str]) -> None:
         if not self._loader_follows_the_micro_batch():
@@ -191,7 +244,7 @@ class Surveyor(ScriptWatcher):
     def _loader_follows_the_micro_batch(self) -> bool:
         trainer = self._frameworks.trainer
         if trainer:
-            return not self._rows or max(self._rows) == trainer.args.per_device_train_batch_size
+            return not self._rows or bool(self._rows_per_sample())
         return max(self._rows, default=0) == self._tried_micro_batch
 
     def _sets_accumulation(self) -> bool:
@@ -199,7 +252,7 @@ class Surveyor(ScriptWatcher):
         engine = self._engine
         if self._frameworks.framework != "deepspeed" or engine is None:
             return self._frameworks.framework == "accelerate"
-        return engine._is_gradient_accumulation_boundary is not None or not engine.managed_gradient_accumulation()
+        return engine._is_gradient_accumulation_boundary is not None or not counts_micro_steps(engine)
 
     def _note_patches(self, facts: ModelFacts, knobs: Candidate, pinned: dict[str, str]) -> None:
         for patch in patches_for(knobs):

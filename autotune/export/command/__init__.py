@@ -1,0 +1,1 @@
+"""An answer as changes to the user's own command and files."""
