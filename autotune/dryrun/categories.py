@@ -25,6 +25,7 @@ _STAND_INS_THAT_COPY_PARAMETERS = ("wait_for_parameters", "shards_on_device")
 _ENGINE_BY_PHASE = {"start_up": "parameters", "forward": "other", "backward": "gradients", "update": "optimizer_state"}
 # Attributes of ZeRO's optimizers. Each stage has only some of them.
 _GRADIENT_BUFFERS = ("grad_partitions_flat_buffer", "temp_grad_buffer_for_gpu_offload", "fp32_groups_gradients_flat")
+_BUCKET_OF_OLDER_VERSIONS = "_DeepSpeedZeroOptimizer_Stage3__ipg_bucket_flat_buffer"
 
 
 class Categories:
@@ -75,6 +76,7 @@ class Categories:
         self._assign("parameters", [[p, getattr(p, "ds_tensor", None)] for p in model.parameters()])
         self._assign("gradients", [getattr(zero, name, None) for name in _GRADIENT_BUFFERS])
         self._assign("communication_buffers", [bucket.buffer for bucket in getattr(zero, "ipg_buckets", {}).values()])
+        self._assign("communication_buffers", [getattr(zero, _BUCKET_OF_OLDER_VERSIONS, None)])
 
     def _nearest_origin(self) -> str:
         """Walks up the stack, past the dry device's own frames and torch's, to the code that wants the memory."""

@@ -87,7 +87,9 @@ def _accelerator_class(ledger: Ledger, available_bytes: int) -> type:
         def is_fp16_supported(self) -> bool:
             return True
 
-        def pin_memory(self, tensor: torch.Tensor, make_copy: bool = True, match_shape: bool = True) -> torch.Tensor:
+        def pin_memory(
+            self, tensor: torch.Tensor, make_copy: bool = True, match_shape: bool = True, **_: object
+        ) -> torch.Tensor:
             shape = tensor.shape if match_shape else (tensor.numel(),)
             pinned = tensor.clone() if make_copy else tensor.new_empty(shape)
             _pad_to_a_power_of_two(ledger, pinned)

@@ -16,7 +16,7 @@ from autotune.dryrun import stage3_collectives
 from autotune.dryrun.optimizers import replace_optional_optimizers
 from autotune.dryrun.tally import Tally
 from autotune.training.compat import ops
-from autotune.training.compat.patching import replace, replace_nested
+from autotune.training.compat.patching import MissingTarget, replace, replace_nested
 
 # How often a kernel reads or writes as many bytes as the gradients have.
 _ADAM_PASSES = 7  # it reads a parameter, its gradient and two moments, and writes three of them back
@@ -79,21 +79,32 @@ def remember_parameter_lists() -> None:
 def replace_loops_over_ranks() -> None:
     """Keeps the cost of a dry run of stage 3 from growing with the number of ranks. It holds for rank 0 only."""
 
-    def wait(handle: Any, **options: Any) -> None:
+    def wait(handle: Any, *args: Any, **options: Any) -> None:
         if handle.quantization:
-            original_wait(handle, **options)
+            original_wait(handle, *args, **options)
         else:
-            stage3_collectives.wait_for_parameters(handle, **options)
+            stage3_collectives.wait_for_parameters(handle, *args, **options)
 
     def convert(init: Any, parameter: Any) -> None:
         original_convert(init, parameter)
-        # DeepSpeed has just defined these functions anew for this parameter. `func` is the one inside its decorator.
-        replace_nested(
-            parameter.all_gather_coalesced,
-            "func._all_gather_coalesced._all_gather_dtype",
-            stage3_collectives.all_gather_dtype,
-        )
+        _replace_gathering(parameter)
 
     original_wait = replace(partition_parameters.AllGatherCoalescedHandle, "wait", wait)
     original_convert = replace(partition_parameters.Init, "_convert_to_deepspeed_param", convert)
     replace(stage3, "reduce_scatter_coalesced", stage3_collectives.reduce_scatter_coalesced)
+
+
+def _replace_gathering(parameter: Any) -> None:
+    """DeepSpeed has just defined these functions anew for this parameter. `func` is the one inside its decorator."""
+
+    def gather(*args: Any, **kwargs: Any) -> Any:
+        if original.__code__.co_varnames[0] == "dtype":  # older versions take it first
+            args = (*args[1:], args[0])
+        return stage3_collectives.all_gather_dtype(*args, *kwargs.values())
+
+    try:
+        original = replace_nested(
+            parameter.all_gather_coalesced, "func._all_gather_coalesced._all_gather_dtype", gather
+        )
+    except MissingTarget:  # older versions have no function in between
+        original = replace_nested(parameter.all_gather_coalesced, "func._all_gather_dtype", gather)

@@ -43,7 +43,7 @@ def _tuned_keys(winner: Winner) -> Config:
         "micro_batch_size": winner.micro_batch,
         "gradient_accumulation_steps": winner.accumulation,
         "gradient_checkpointing": bool(winner.checkpoint_every),
-        "gradient_checkpointing_kwargs": {"use_reentrant": False} if winner.checkpoint_every else None,
+        "gradient_checkpointing_kwargs": {"use_reentrant": winner.is_reentrant} if winner.checkpoint_every else None,
         "activation_offloading": "hidden_states" if winner.offloads_activations else False,
         "attn_implementation": winner.attention,
         "torch_compile": winner.compiles,

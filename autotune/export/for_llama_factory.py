@@ -43,7 +43,7 @@ def _tuned_keys(winner: Winner) -> Config:
         "per_device_train_batch_size": winner.micro_batch,
         "gradient_accumulation_steps": winner.accumulation,
         "disable_gradient_checkpointing": not winner.checkpoint_every,
-        "use_reentrant_gc": False,
+        "use_reentrant_gc": winner.is_reentrant,
         "use_unsloth_gc": winner.offloads_activations,
         "flash_attn": LLAMA_FACTORY_ATTENTIONS.get(winner.attention or ""),
         "torch_compile": winner.compiles,

@@ -57,6 +57,11 @@ class Winner:
         return CHECKPOINTING.every(self.best.knobs)
 
     @property
+    def is_reentrant(self) -> bool:
+        """Whether the checkpoints are of torch's older kind."""
+        return CHECKPOINTING.is_reentrant(self.best.knobs, self.setup)
+
+    @property
     def offloads_activations(self) -> bool:
         """Whether the checkpoints are kept on the host."""
         return CHECKPOINTING.is_on(self.best.knobs) and OFFLOAD_ACTIVATIONS.is_on(self.best.knobs)

@@ -17,6 +17,7 @@ class Capabilities(Data):
     pins_memory_by_default: bool = True
     missing_keys: list[str] = []  # dotted; later versions have them, and this one refuses or ignores them
     has_muon: bool = True
+    can_recompute_frozen_parameters: bool = True  # in stage 3, with non-reentrant checkpoints
 
     # transformers
     checkpointing_name: str = "activation_checkpointing"  # the Trainer's argument, and the stem of the model's methods

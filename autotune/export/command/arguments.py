@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from autotune.export.command.sources import Sources
 from autotune.knobs.families.batch import MICRO_BATCH
-from autotune.knobs.families.model import ATTENTION, CHECKPOINTING
+from autotune.knobs.families.model import ATTENTION, CHECKPOINTING, INPUT_GRADIENTS
 from autotune.knobs.knob import Knob
 from autotune.knobs.registry import KNOBS, knobs_in
 from autotune.knobs.steps import steps_for
@@ -51,6 +51,8 @@ def wanted_changes(setup: Setup, sources: Sources, candidate: Candidate, config:
             wanted.in_code.append(f"{knob.name}: in {sources.script_name}, give the Trainer's arguments {listed}")
     if CHECKPOINTING in changed and survey.checkpoints_in_code and not survey.recipe:
         wanted.in_code.append(f"checkpointing: in {sources.script_name}, remove the call that switches it on")
+    if CHECKPOINTING in changed and CHECKPOINTING.is_reentrant(candidate, setup) and not survey.recipe:
+        wanted.in_code.append(f"checkpointing: in {sources.script_name}, call {INPUT_GRADIENTS}")
     wanted.arguments = _under_own_names(wanted.arguments, survey, sources)
     return wanted
 
@@ -82,8 +84,8 @@ def _for_llama_factory(arguments: Config, sources: Sources) -> Config:
         arguments["flash_attn"] = LLAMA_FACTORY_ATTENTIONS[arguments.pop("attn_implementation")]
     if _OLD_NAME in arguments:
         arguments["disable_gradient_checkpointing"] = not arguments[_OLD_NAME]
-        if arguments.pop(f"{_OLD_NAME}_kwargs", None):
-            arguments["use_reentrant_gc"] = False
+        if options := arguments.pop(f"{_OLD_NAME}_kwargs", None):
+            arguments["use_reentrant_gc"] = options["use_reentrant"]
         if _OLD_NAME not in sources.stated:
             del arguments[_OLD_NAME]
     return arguments

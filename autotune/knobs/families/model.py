@@ -15,6 +15,8 @@ from autotune.spec.units import parse_count, parse_flag
 if TYPE_CHECKING:
     from autotune.knobs.space import Space
 
+INPUT_GRADIENTS = "model.enable_input_require_grads()"  # a reentrant checkpoint needs an input that has a gradient
+
 
 class Checkpointing(Knob):
     """Chooses which layers recompute their activations."""
@@ -30,6 +32,12 @@ class Checkpointing(Knob):
     def every(self, candidate: Knobs) -> int:
         """Gives n if the candidate checkpoints every n-th layer, and 0 if it checkpoints none."""
         return int(candidate.get(self.name, False))
+
+    def is_reentrant(self, candidate: Knobs, setup: Setup) -> bool:
+        """Tells whether the trials needed torch's older kind of checkpoint, as adapters do in an older stage 3."""
+        has_frozen = setup.facts.trainable_parameters < setup.facts.parameters
+        is_needed = has_frozen and not setup.capabilities.can_recompute_frozen_parameters
+        return is_needed and self.is_on(candidate) and candidate.get("zero_stage") == 3
 
     def parse(self, value: object) -> Value:
         with contextlib.suppress(BadInput):
@@ -72,19 +80,21 @@ class Checkpointing(Knob):
     def call(self, candidate: Knobs, setup: Setup) -> str:
         """Gives the line of Python that checkpoints a Hugging Face `model` as the candidate does."""
         every = self.every(candidate)
-        options = ['{"use_reentrant": False}']
+        is_reentrant = self.is_reentrant(candidate, setup)
+        options = [f'{{"use_reentrant": {is_reentrant}}}']
         if every > 1:
             options.append(f"every_n_layers={every}")
         if OFFLOAD_ACTIVATIONS.is_on(candidate):
             options.append("offload=True")
-        return f"model.{setup.capabilities.checkpointing_name}_enable({', '.join(options)})"
+        call = f"model.{setup.capabilities.checkpointing_name}_enable({', '.join(options)})"
+        return f"{call}; {INPUT_GRADIENTS}" if is_reentrant else call
 
     def trainer_arguments(self, candidate: Candidate, config: Config, setup: Setup) -> Config:
         every, offloads = self.every(candidate), OFFLOAD_ACTIVATIONS.is_on(candidate)
         name = setup.capabilities.checkpointing_name
         if not every:
             return {name: False}
-        options: Config = {"use_reentrant": False}
+        options: Config = {"use_reentrant": self.is_reentrant(candidate, setup)}
         if every > 1:
             options["every_n_layers"] = every
         if offloads:

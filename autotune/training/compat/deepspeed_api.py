@@ -6,6 +6,7 @@ from pathlib import Path
 import deepspeed
 import hjson
 from deepspeed import DeepSpeedEngine
+from deepspeed.runtime.zero import partitioned_param_coordinator
 
 from autotune.spec.data import Config
 
@@ -13,6 +14,11 @@ from autotune.spec.data import Config
 def has_muon() -> bool:
     """Tells whether DeepSpeed has the Muon optimizer."""
     return importlib.util.find_spec("deepspeed.runtime.zero.muon") is not None
+
+
+def can_recompute_frozen_parameters() -> bool:
+    """Tells whether stage 3 keeps a frozen parameter gathered while a non-reentrant checkpoint needs it."""
+    return hasattr(partitioned_param_coordinator, "update_recompute_parameters")
 
 
 def load_config(path: str) -> Config:

@@ -41,15 +41,17 @@ def replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
         setattr(owner, name, original)
 
 
-def replace_nested(function: Callable[..., Any], path: str, replacement: Callable[..., Any]) -> None:
-    """Replaces a function that is defined inside another, and so is an attribute of nothing.
+def replace_nested(function: Callable[..., Any], path: str, replacement: Callable[..., Any]) -> Any:
+    """Replaces a function that is defined inside another, and so is an attribute of nothing. Gives the original.
 
     In the path "a.b", `function` calls `a` from its enclosing scope, and `a` calls `b`, which is replaced.
     """
     *callers, target = path.split(".")
     for name in callers:
         function = _closure_cell(function, name).cell_contents
-    _closure_cell(function, target).cell_contents = replacement
+    cell = _closure_cell(function, target)
+    original, cell.cell_contents = cell.cell_contents, replacement
+    return original
 
 
 def _closure_cell(function: Callable[..., Any], name: str) -> CellType:

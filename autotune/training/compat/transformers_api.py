@@ -24,15 +24,16 @@ def checkpointing_options() -> list[str]:
     return list(inspect.signature(getattr(PreTrainedModel, f"{checkpointing_name()}_enable")).parameters)
 
 
-def enable_checkpointing(model: Any, every: int, offload: bool) -> None:
+def enable_checkpointing(model: Any, every: int, offload: bool, is_reentrant: bool) -> None:
     """Checkpoints every n-th layer. An option is passed only where it is used, since older versions lack both."""
     options: Config = {}
     if every > 1:
         options["every_n_layers"] = every
     if offload:
         options["offload"] = True
-    # The default was once reentrant, under which a frozen embedding leaves the adapters without gradients.
-    getattr(model, f"{checkpointing_name()}_enable")({"use_reentrant": False}, **options)
+    getattr(model, f"{checkpointing_name()}_enable")({"use_reentrant": is_reentrant}, **options)
+    if is_reentrant:  # or a frozen embedding would leave the adapters without gradients
+        model.enable_input_require_grads()
 
 
 def is_checkpointing(model: Any) -> bool:

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from autotune.spec.data import Candidate, Config, Value
 from autotune.spec.facts import ModelFacts
-from autotune.training.compat import transformers_api
+from autotune.training.compat import deepspeed_api, transformers_api
 from autotune.training.compat.patching import replace
 from autotune.training.layers import hugging_face_part, layers_of
 from autotune.training.patches.patch import ModelPatch
@@ -25,7 +25,8 @@ class Checkpointing(ModelPatch):
         every = int(knobs[self.name])
         pretrained = hugging_face_part(model)
         if pretrained and every:
-            transformers_api.enable_checkpointing(pretrained, every, OFFLOAD_ACTIVATIONS.is_on(knobs))
+            offloads = OFFLOAD_ACTIVATIONS.is_on(knobs)
+            transformers_api.enable_checkpointing(pretrained, every, offloads, _must_be_reentrant(model, knobs))
         elif pretrained and transformers_api.is_checkpointing(pretrained):
             transformers_api.disable_checkpointing(pretrained)
         elif every:
@@ -63,6 +64,11 @@ class OffloadActivations(ModelPatch):
         functions = [_checkpoint_function(layer) for layer in layers_of(model)]
         # transformers wraps torch's checkpoint function only to offload.
         return any(getattr(function, "__name__", "") == "checkpoint_func" for function in functions)
+
+
+def _must_be_reentrant(model: torch.nn.Module, knobs: Candidate) -> bool:
+    has_frozen = not all(parameter.requires_grad for parameter in model.parameters())
+    return has_frozen and knobs.get("zero_stage") == 3 and not deepspeed_api.can_recompute_frozen_parameters()
 
 
 def _checkpoint_function(layer: torch.nn.Module) -> Callable[..., Any] | None:

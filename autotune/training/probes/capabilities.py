@@ -67,6 +67,7 @@ def _of_deepspeed() -> Config:
         "pins_memory_by_default": DeepSpeedZeroOffloadOptimizerConfig().pin_memory,
         "missing_keys": missing,
         "has_muon": deepspeed_api.has_muon(),
+        "can_recompute_frozen_parameters": deepspeed_api.can_recompute_frozen_parameters(),
     }
 
 
