@@ -5,8 +5,9 @@ new version would then run unpatched without a word.
 """
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator
-from types import CellType
+from types import CellType, FrameType
 from typing import Any
 
 import wrapt
@@ -71,6 +72,12 @@ def wrap(module: str, name: str, wrapper: Wrapper) -> None:
             raise _missing(module, name) from None
 
     wrapt.register_post_import_hook(wrap_now, module)
+
+
+def package_that_called(frame: FrameType) -> str:
+    """Names the package that called a wrapped function. `frame` is the one above the wrapper's."""
+    packages = (str(each.f_globals.get("__name__")).partition(".")[0] for each, _ in traceback.walk_stack(frame))
+    return next(package for package in packages if package != "wrapt")  # which has frames where it is not compiled
 
 
 def switch_off(module: str, name: str, result: object = None) -> None:

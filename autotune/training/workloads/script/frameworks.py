@@ -10,7 +10,7 @@ from typing import Any
 from autotune.spec.data import Config, flatten
 from autotune.spec.facts import DeviceKind
 from autotune.spec.workload import Framework
-from autotune.training.compat.patching import wrap
+from autotune.training.compat.patching import package_that_called, wrap
 from autotune.training.workloads.script.side_effects import make_scratch_folder
 
 Original = Callable[..., Any]  # the library's method, bound to its instance
@@ -153,7 +153,7 @@ class Frameworks:
     # DeepSpeed
 
     def _zero_init(self, init: Original, context: Any, args: Args, kwargs: Config) -> None:
-        calling_package = sys._getframe(1).f_globals["__name__"].partition(".")[0]
+        calling_package = package_that_called(sys._getframe(1))
         given = inspect.signature(init).bind(*args, **kwargs)
         if calling_package not in ("deepspeed", "transformers") and given.arguments.get("enabled", True):
             self.calls_zero_init = True
