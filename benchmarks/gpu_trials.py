@@ -5,6 +5,7 @@ Each result is added to the output file as it comes, so a run that is cut short 
 
 import argparse
 import json
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -36,6 +37,7 @@ MODELS = {
     "llama-1b": decoder("llama", 2048, 8192, 16, 32, 8, 128256, tie_word_embeddings=True),
     "llama-7b": decoder("llama", 4096, 11008, 32, 32, 32, 32000),
     "mixtral-0.8b": decoder("mixtral", 1024, 3584, 8, 16, 4, 32000, num_local_experts=8),
+    "tiny": decoder("llama", 64, 128, 2, 4, 4, 512),
     "gpt2": {"model_type": "gpt2"},
     "t5-base": {"model_type": "t5", "d_model": 768, "d_ff": 3072, "num_layers": 12, "num_heads": 12},
 }
@@ -57,6 +59,7 @@ CASES = [  # the model, the sequence length, the knobs, and further keys of the 
     ("llama-1b", 2048, {"zero_stage": 3, "micro_batch": 4, "checkpointing": 2}, {}),
     ("qwen2-0.5b", 2048, {"zero_stage": 2, "micro_batch": 2, "attention": "eager", "optimizer": "adafactor"}, {}),
 ]
+REHEARSAL = [("tiny", 64, {"zero_stage": stage, "micro_batch": 2, **TORCH_ADAM}, {}) for stage in (1, 3)]
 ACCUMULATION = 4
 LENGTH = TrialLength(least_timed=3, most_timed=5)
 
@@ -96,7 +99,7 @@ def compared(result):
     return row | {
         "peak GiB": record["peak_bytes"] / 2**30,
         "error %": 100 * (estimate["peak_bytes"] / record["peak_bytes"] - 1),
-        "reserved/peak": record["reserved_bytes"] / record["peak_bytes"],
+        "reserved/peak": (record["reserved_bytes"] or math.nan) / record["peak_bytes"],
         "step s": seconds,
         "predicted/step": sum(estimate["predicted_seconds"].values()) / seconds,
     }
@@ -105,7 +108,7 @@ def compared(result):
 def run_cases(cases, output, seconds):
     deadline = time.monotonic() + seconds
     with open_harness(None) as harness:
-        if harness.hardware.device != "cuda":
+        if harness.hardware.device != "cuda" and cases is not REHEARSAL:
             raise SystemExit("This benchmark needs a GPU.")
         # All dry runs end before the first trial starts, so that none disturbs a timing.
         with ThreadPoolExecutor() as threads:
@@ -124,8 +127,11 @@ def main():
     parser.add_argument("output", type=Path, help="a file of JSON lines")
     parser.add_argument("--cases", type=int, nargs="*", default=range(len(CASES)), help="positions in CASES")
     parser.add_argument("--seconds", type=float, default=3600, help="start no trial after this long")
+    parser.add_argument("--rehearse", action="store_true", help="run two tiny cases, which need no GPU")
     arguments = parser.parse_args()
-    if arguments.cases:
+    if arguments.rehearse:
+        run_cases(REHEARSAL, arguments.output, arguments.seconds)
+    elif arguments.cases:
         run_cases([CASES[position] for position in arguments.cases], arguments.output, arguments.seconds)
     table = pd.DataFrame(compared(json.loads(line)) for line in arguments.output.read_text().splitlines())
     print(table.round(2).to_string(index=False))

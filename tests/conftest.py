@@ -30,6 +30,7 @@ SLOW_FILES = (
     "test_cluster",
     "test_sweeps",
     "test_notebooks",
+    "test_catching",
     "test_workloads",
     "test_released_folders",
     "test_estimate_and_plan",
@@ -82,8 +83,11 @@ def cpu_ranks():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_builds(tmp_path_factory):
+def quick_builds(tmp_path_factory, pytestconfig):
     """Ops and compiled models are built without optimisation, once for all test workers, and apart from the user's."""
+    if pytestconfig.option.markexpr == "gpu":  # these are about the real builds, which the machine may have already
+        yield
+        return
     session_folder = tmp_path_factory.getbasetemp()
     if "PYTEST_XDIST_WORKER" in os.environ:
         session_folder = session_folder.parent

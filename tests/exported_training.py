@@ -11,6 +11,7 @@ from library_readings import launch_environment
 from torch.utils.data import DataLoader
 
 from autotune.training.compat import ops
+from autotune.training.workloads.lora import adapters_of
 
 RATE, UPDATES = 3e-3, 4  # a warm-up holds the rate at 0 for the first two
 TOKENS = torch.arange(16)
@@ -152,6 +153,23 @@ def checkpointed_children(folder):
     model = tuned.prepare_model(torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(4))))
     model(torch.ones(2)).sum().backward()
     return [hasattr(layer.forward, "func") for layer in model]
+
+
+def tiny_model(model_config):
+    return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**model_config))
+
+
+def surveyed_adapters(model_config, options):
+    import peft
+
+    return adapters_of(peft.get_peft_model(tiny_model(model_config), peft.LoraConfig(**options))).model_dump()
+
+
+def remade_adapters(model_config, folder):
+    sys.path.insert(0, folder)
+    import tuned
+
+    return adapters_of(tuned.prepare_model(tiny_model(model_config))).model_dump()
 
 
 def default_lora_targets(model_types):

@@ -21,6 +21,7 @@ from autotune.spec.outcome import Best, Outcome
 from autotune.store.run_folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
+OLDER = ROOT / "build/older"  # an environment that scripts/test builds
 RECORDED = ROOT / "trials/recorded"  # in format 1, which every release must open
 TINY = {
     "model_type": "llama",

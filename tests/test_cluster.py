@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import NO_COMPILER, SHALLOW, Command, wait_until, write_job
+from support import NO_COMPILER, OLDER, SHALLOW, Command, wait_until, write_job
 
 from autotune import BadInput
 from autotune.launch.placement import Layout, plan_layout
@@ -75,6 +75,25 @@ def test_one_trial_spans_two_nodes_and_outlives_the_loss_of_one(cluster, tmp_pat
     assert [run["status"] for run in done.json["confirmation"]] == ["interrupted", "ok"]
     assert len({device.split("/")[1] for device in done.json["best"]["devices"]}) == 2
     assert len(list(tmp_path.glob("run/trials/0000/rank*.log"))) == 4
+
+
+def test_workers_run_in_an_older_environment_that_has_nothing_of_ours(cluster, tmp_path):
+    assert subprocess.run([OLDER / "bin/python", "-I", "-c", "import wrapt"], capture_output=True).returncode
+    # Its DeepSpeed needs another kind of checkpoint for adapters in stage 3, and its models have other flags.
+    job = {"python": str(OLDER), "lora_rank": 2, "baseline": {"checkpointing": True}, "trials": 1}
+    done = run_on(cluster, tmp_path, **job, space={"knobs": {"checkpointing": "auto"}}).finish()
+    assert done.status == 0, done.stderr
+    best, capabilities = done.json["best"], done.json["setup"]["capabilities"]
+    assert (best["versions"]["deepspeed"], best["versions"]["transformers"]) == ("0.16.0", "4.51.0")
+    assert "ray" not in best["versions"]
+    assert best["live"].items() >= {"zero_stage": 3, "checkpointing": True}.items()
+    assert best["estimate"]["peak_bytes"] == pytest.approx(best["peak_bytes"], rel=0.01)
+    assert (capabilities["default_clipping"], "zero_optimization.leaf_module" in capabilities["missing_keys"]) == (
+        0,
+        True,
+    )
+    assert 'gradient_checkpointing_enable({"use_reentrant": True})' in " ".join(best["outside_config"])
+    assert "transformers 4.51.0 checkpoints all layers or none" in " ".join(done.json["notes"])
 
 
 def test_asking_for_more_than_the_cluster_has(cluster, tmp_path):

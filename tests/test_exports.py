@@ -3,12 +3,13 @@
 import ast
 import importlib.util
 import json
+import re
 import subprocess
 
 import pytest
 import yaml
 from in_worker import in_worker
-from support import CPU, GPU, TINY, autotune, finished_run, make_space
+from support import CPU, GPU, TINY, TINY_FACTS, autotune, finished_run, make_space
 
 from autotune import BadInput, load
 from autotune.export.frameworks import FRAMEWORKS
@@ -17,7 +18,7 @@ from autotune.knobs.kinds import FlagKnob
 from autotune.knobs.registry import KNOBS
 from autotune.spec.errors import RunFailed
 from autotune.spec.outcome import Outcome
-from autotune.spec.workload import Lora
+from autotune.spec.workload import Launch, Lora, Script, Survey
 from autotune.store.run_folder import RunFolder
 
 RATE = 3e-3
@@ -63,7 +64,7 @@ class Frozen(FlagKnob):
     name = "frozen"
     meaning = "Freezes the embeddings."
 
-    def user_steps(self, candidate, config):
+    def user_steps(self, candidate, config, setup):
         return ["frozen: freeze the embeddings"]
 
 
@@ -168,7 +169,6 @@ def test_llama_factory_and_axolotl_get_their_own_keys_and_hear_what_they_lack(tm
     shared = {"gradient_accumulation_steps": 2, "torch_compile": False, "bf16": True, "fp16": False, "max_grad_norm": 1}
     assert content(factory, "llama_factory.yaml") == shared | {
         "deepspeed": str(factory.folder / "ds_config.json"),
-        "cutoff_len": 32,
         "per_device_train_batch_size": 2,
         "disable_gradient_checkpointing": False,
         "use_reentrant_gc": False,
@@ -177,11 +177,9 @@ def test_llama_factory_and_axolotl_get_their_own_keys_and_hear_what_they_lack(tm
         "optim": "adamw_torch_fused",
         "finetuning_type": "lora",
         "lora_rank": 4,
-        "lora_target": "q_proj,v_proj",
     }
     assert content(axolotl, "axolotl.yaml") == shared | {
         "deepspeed": str(axolotl.folder / "ds_config.json"),
-        "sequence_len": 32,
         "micro_batch_size": 2,
         "gradient_checkpointing": True,
         "gradient_checkpointing_kwargs": {"use_reentrant": False},
@@ -190,11 +188,59 @@ def test_llama_factory_and_axolotl_get_their_own_keys_and_hear_what_they_lack(tm
         "optimizer": "adamw_torch_fused",
         "adapter": "lora",
         "lora_r": 4,
-        "lora_target_linear": False,
-        "lora_target_modules": ["q_proj", "v_proj"],
     }
     for exported in (factory, axolotl):
         assert all(words in str(exported) for words in ("cannot checkpoint one layer in 2", "FusedAdam", "measured"))
+        assert all(words in str(exported) for words in ("proved up to 32 tokens", "rank 4 on q_proj, v_proj"))
+
+
+def test_a_recipe_gets_the_targets_that_the_job_named(tmp_path):
+    result = finished_run(tmp_path, **LORA, lora_targets="k_proj,o_proj")
+    assert content(result.export("llama-factory"), "llama_factory.yaml")["lora_target"] == "k_proj,o_proj"
+    assert content(result.export("axolotl"), "axolotl.yaml")["lora_target_modules"] == ["k_proj", "o_proj"]
+
+
+def of_a_script(lora=None, **survey):
+    """Gives the changes that make a setup that of a Trainer script."""
+    surveyed = Survey(framework="trainer", ds_config={}, facts=TINY_FACTS, lora=lora, **survey)
+    return {"script": Script(launch=Launch(target="train.py", folder="."), survey=surveyed), "lora": lora}
+
+
+@pytest.mark.parametrize("lora", [None, Lora(rank=4, targets=["q_proj"])], ids=["full", "lora"])
+def test_a_recipe_has_no_key_about_a_scripts_data_or_adapters(tmp_path, lora):
+    result = finished_run(tmp_path, changes=of_a_script(lora))
+    keys = [
+        *content(result.export("llama-factory"), "llama_factory.yaml"),
+        *content(result.export("axolotl"), "axolotl.yaml"),
+    ]
+    assert [key for key in keys if re.search("_len|lora|adapter|finetuning", key)] == []
+
+
+def test_tuned_py_makes_a_scripts_adapters_with_all_their_options(workers, tmp_path):
+    options = {"lora_alpha": 64, "lora_dropout": 0.1, "use_rslora": True, "target_modules": ".*0.self_attn.q_proj"}
+    lora = Lora.model_validate(in_worker(workers, "exported_training:surveyed_adapters", TINY, {"r": 2, **options}))
+    exported = finished_run(tmp_path, changes=of_a_script(lora)).export("deepspeed")
+    remade = in_worker(workers, "exported_training:remade_adapters", TINY, str(exported.folder))
+    assert (remade, exported.cautions) == ({"rank": 2, "targets": ["q_proj"], "options": options}, [])
+
+
+def test_adapters_whose_options_are_not_known_are_never_guessed_in_silence(tmp_path):
+    for name, options in {"model": LORA, "stored by 0.1.0": {"changes": of_a_script(Lora(rank=4))}}.items():
+        for framework in ("deepspeed", "trainer", "accelerate", "lightning"):
+            assert "Add your lora_alpha" in str(finished_run(tmp_path / name, **options).export(framework))
+
+
+def test_a_scripts_own_optimizer_is_not_made_anew(tmp_path):
+    exported = finished_run(tmp_path, changes=of_a_script(pinned={"optimizer": "its own"})).export("deepspeed")
+    assert "tuned.initialize(model, YOUR_OPTIMIZER)" in str(exported)
+    assert "make_optimizer" not in (exported.folder / "tuned.py").read_text()
+
+
+def test_a_tuned_size_does_not_go_back_to_auto(tmp_path):
+    changes = {"assumed_keys": ["zero_optimization.reduce_bucket_size", "gradient_clipping"]}
+    result = finished_run(tmp_path, {"reduce_bucket_size": 1234}, base=AUTO, changes=changes)
+    config = content(result.export("trainer"), "ds_config.json")
+    assert (config["zero_optimization"]["reduce_bucket_size"], config["gradient_clipping"]) == (1234, "auto")
 
 
 def test_the_default_lora_targets_are_pefts(workers):
@@ -212,7 +258,8 @@ def test_the_users_text_stays_text_in_the_command(tmp_path):
 def test_the_users_text_stays_text_in_tuned_py(tmp_path):
     targets = ["it's", 'a "quote"', "{{ braces }}", "two\nlines", "<b>"]
     exported = finished_run(tmp_path, changes={"lora": Lora(rank=4, targets=targets)}).export("deepspeed")
-    assert f"target_modules={targets!r}" in tuned_function(exported.folder, "prepare_model")
+    [lora] = re.findall(r"^LORA = (.*)  #", (exported.folder / "tuned.py").read_text(), re.MULTILINE)
+    assert ast.literal_eval(lora) == {"r": 4, "target_modules": targets}
 
 
 def test_a_new_knobs_code_is_in_tuned_py_and_a_recipe_says_that_it_lacks_it(tmp_path, monkeypatch):

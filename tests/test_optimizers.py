@@ -207,7 +207,7 @@ def test_every_candidate_gets_a_config_that_suits_its_optimizer(generator, hardw
     if name in ALGORITHMS and not is_deepspeeds:
         assert ops_needed(config, knobs) == []
         assert config.get("zero_allow_untested_optimizer", False) == (knobs["zero_stage"] > 0)
-        assert any("lr=0.0003" in step for step in outside_config(knobs, config, {})) == bool(base)
+        assert any("lr=0.0003" in step for step in outside_config(space.setup, knobs, config, {})) == bool(base)
 
 
 def with_versions(hardware, **versions):

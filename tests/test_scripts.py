@@ -3,17 +3,19 @@
 import json
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from support import TINY_FACTS, Command, autotune
 from workload_contract import check_contract
 
+from autotune.export.command.steps import script_steps
 from autotune.inputs.command.script_job import surveyed
+from autotune.inputs.command.words import read_command
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import read_job
 from autotune.knobs.build import build_trial
-from autotune.knobs.steps import script_steps
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.trial import TrialLength
 from autotune.spec.workload import Launch, Script, Survey
@@ -45,7 +47,7 @@ def tuned(bench, folder, monkeypatch):
 
     def space_of(command, **job):
         inputs = Inputs.read(read_job(None, {"command": command, **job}))
-        launch = read_launch(bench.workers, shlex.split(command), lambda: None)
+        launch = read_launch(bench.workers, read_command(shlex.split(command)), lambda: None)
         script = survey_script(
             bench.pool, bench.workers, inputs, launch, bench.hardware, 2, folder / "..", lambda: None
         )
@@ -77,9 +79,80 @@ def test_a_trainer_script(bench, tuned):
     # No text is longer than 64 tokens, yet the peak is that of 256.
     assert record.peak_bytes > record.phase_peak_bytes["forward"] + 2 * 256 * 512 * 4
     assert all(words in " ".join(setup.notes) for words in ("stretched to 256", "compile may", "one evaluation batch"))
-    steps = "\n".join(script_steps(survey, record.knobs, build_trial(setup, record.knobs).ds_config, {}))
+    steps = "\n".join(script_steps(setup, record.knobs, build_trial(setup, record.knobs).ds_config, {}))
     assert "--per_device_train_batch_size 2 --gradient_accumulation_steps 2 --activation_checkpointing True" in steps
     assert 'attn_implementation="eager"' in steps
+
+
+PAIRS = """
+import dataclasses, os, shutil, sys
+os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
+import torch
+from toy import collate, make_model, make_texts
+from transformers import HfArgumentParser, Trainer, TrainingArguments
+
+@dataclasses.dataclass
+class Arguments(TrainingArguments):
+    max_length: int = 200
+
+(arguments,) = HfArgumentParser(Arguments).parse_args_into_dataclasses()
+arguments.remove_unused_columns = False
+group = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
+print("time-out", group.options._timeout, "ninja", shutil.which("ninja"))
+print("at the start", b"PYTORCH_ALLOC_CONF=" in open("/proc/self/environ", "rb").read())
+Trainer(
+    model=make_model(),
+    args=arguments,
+    train_dataset=make_texts(255, 16, 32) + make_texts(1, 90, 90),
+    eval_dataset=make_texts(2, 16, 32) if arguments.eval_strategy != "no" else None,
+    data_collator=lambda texts: collate(texts + texts),
+).train()
+"""
+
+
+def test_a_script_like_trls_keeps_its_pairs_limit_evaluation_variables_and_time_out(bench, tuned, folder):
+    (folder / "pairs.py").write_text(PAIRS)
+    space = tuned(f"{TRAINER.replace('with_trainer', 'pairs')} --eval_strategy epoch --ddp_timeout 7200")
+    setup, survey = space.setup, space.setup.script.survey
+    assert (survey.rows_per_sample, space.values["micro_batch"], setup.global_batch) == (2, [1, 2, 4], 8)
+    assert (setup.seq_len, survey.longest_row, survey.has_evaluation) == (200, 90, True)
+    assert "stretched to 200 tokens, the script's max_length" in " ".join(setup.notes)
+
+    record = run(bench, space, zero_stage=1, micro_batch=2, reduce_bucket_size=1000)
+    assert "evaluate" in record.phase_peak_bytes
+    assert record.environment["PYTORCH_ALLOC_CONF"] == "expandable_segments:True"
+    log = (bench.folder.trial_folder(record.number) / "rank0.log").read_text()
+    assert f"time-out 2:00:00 ninja {Path(sys.executable).with_name('ninja')}\nat the start True" in log
+    # The dry run has both rows of each pair, at the script's limit.
+    assert bench.estimator(setup, record.knobs).peak_bytes == pytest.approx(record.peak_bytes, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("seen", "given", "proved"),
+    [
+        ({}, None, 64),
+        ({"longest_row": 300}, None, 300),
+        ({"longest_row": 300, "length_limit": 512}, None, 512),
+        ({"longest_row": 300, "length_limit": 512}, 100, 300),
+        ({"longest_row": 900, "length_limit": 512}, 100, 512),
+        ({"length_limit": 512}, 1024, 1024),
+        ({"length_limit": 4096, "facts": TINY_FACTS.model_copy(update={"positions_are_learned": True})}, None, 2048),
+    ],
+)
+def test_the_length_at_which_the_fit_is_proved(folder, monkeypatch, seen, given, proved):
+    monkeypatch.chdir(folder)
+    lengths = {"has_tokens": True, "has_input_ids": True, "shortest": 16, "longest": 64, "facts": TINY_FACTS}
+    survey = Survey(framework="trainer", ds_config={"train_batch_size": 8}, **lengths | seen)
+    inputs = Inputs.read(read_job(None, {"command": TRAINER, "seq_len": given}))
+    script = Script(launch=Launch(target="", folder=""), survey=survey)
+    assert surveyed(inputs, script, on_cpu=True).job.seq_len == proved
+
+
+def test_a_script_that_starts_a_launcher_is_stopped_before_it_does(tuned, folder):
+    (folder / "starts.py").write_text("import os; os.system('A=1 torchrun toy.py; touch later')")
+    with pytest.raises(RunFailed, match=r"starts torchrun itself.*bash -c"):
+        tuned("python starts.py")
+    assert not (folder / "later").exists()
 
 
 def test_an_accelerate_script(bench, tuned):
@@ -93,9 +166,11 @@ def test_an_accelerate_script(bench, tuned):
     assert record.live.items() >= {"zero_stage": 2, "checkpointed_layers": 2, "reduce_bucket_size": 41_088}.items()
 
 
-def test_a_plain_script_from_the_command_line(folder):
+def test_a_plain_script_from_a_shell_script(folder):
+    (folder / "train.sh").write_text(f"echo once >> before\nexport HF_TOKEN=hush\n{PLAIN}\ntouch model/after\n")
+    command = ("bash", "train.sh")
     options = ("--trials", 2, "--set", "micro_batch=8", "--space", "quick", "--memory", "7MB", "--out", "run", "--json")
-    done = autotune("run", *options, "--", *PLAIN.split(), cwd=folder)
+    done = autotune("run", *options, "--", *command, cwd=folder)
     assert done.status == 0, done.stderr
     assert "Whatever else it writes, it writes in every trial" in done.stderr
     best, baseline = done.json["best"], done.json["baseline"]
@@ -104,12 +179,18 @@ def test_a_plain_script_from_the_command_line(folder):
     assert "attention" not in best["knobs"]
     assert best["same_model"] == "not checked"
     assert [path.name for path in (folder / "model").iterdir()] == ["weights"]
+    assert (folder / "before").read_text() == "once\n"
+    assert not any(b"hush" in path.read_bytes() for path in (folder / "run").rglob("*") if path.is_file())
+    exported = autotune("export", "run", "--for", "command", "--json", cwd=folder).json
+    assert shlex.split(exported["command"]) == ["bash", str(folder / "run/export/command/train.sh")]
+    copy = json.loads((folder / "run/export/command/plain_ds_config.json").read_text())
+    assert (copy["train_micro_batch_size_per_gpu"], copy["gradient_accumulation_steps"]) == (8, 1)
 
-    again = Command("run", *options, "--time", "1s", "--", *PLAIN.split(), cwd=folder).finish()
+    again = Command("run", *options, "--time", "1s", "--", *command, cwd=folder).finish()
     assert again.json["best"]["knobs"] == best["knobs"]
     with (folder / "with_deepspeed.py").open("a") as script:
         script.write("# edited\n")
-    assert "different job" in autotune("run", *options, "--", *PLAIN.split(), cwd=folder).stderr
+    assert "different job" in autotune("run", *options, "--", *command, cwd=folder).stderr
 
 
 OWN_LOOP = """
@@ -182,20 +263,29 @@ def test_a_script_that_fails_gives_its_own_error(tuned):
         ("python -u -m torch.distributed.run --standalone -m toy", {"target": "toy", "is_module": True}),
         ("python -um toy", {"target": "toy", "is_module": True}),
         ("A=b deepspeed --master_port 1 toy.py", {"environment": {"A": "b"}, "passes_local_rank": True, "gpus": None}),
+        ("deepspeed --hostfile hosts toy.py", {"gpus": 12}),
+        ("deepspeed --hostfile hosts --num_nodes 2 toy.py", {"gpus": 8}),
+        ("deepspeed --hostfile hosts --num_gpus 2 toy.py", {"gpus": 6}),
+        ("deepspeed --hostfile hosts --exclude b:0,1 toy.py", {"gpus": 10}),
+        ("deepspeed --include localhost:2,3 toy.py", {"gpus": 2, "visible_gpus": "2,3"}),
+        ("CUDA_VISIBLE_DEVICES=1 python toy.py", {"visible_gpus": "1", "environment": {}}),
     ],
 )
 def test_launchers_are_taken_off(workers, folder, monkeypatch, command, expected):
     monkeypatch.chdir(folder)
-    assert read_launch(workers, shlex.split(command), lambda: None).model_dump().items() >= expected.items()
+    (folder / "hosts").write_text("a slots=4\nb slots=4\n# c slots=4\nd slots=4\n")
+    assert (
+        read_launch(workers, read_command(shlex.split(command)), lambda: None).model_dump().items() >= expected.items()
+    )
 
 
 @pytest.mark.parametrize(
     ("job", "words"),
     [
-        ({"command": "bash train.sh"}, "'bash' is not python, deepspeed"),
+        ({"command": "bash -eo pipefail train.sh"}, "there is no file 'train.sh'"),
         ({"command": "python missing.py"}, "there is no file 'missing.py'"),
-        ({"command": "/elsewhere/bin/python toy.py"}, "another environment"),
-        ({"command": "CUDA_VISIBLE_DEVICES=0 python toy.py"}, "before `autotune`"),
+        ({"command": "A=b"}, "names no script"),
+        ({"command": "python toy.py", "python": "/elsewhere"}, "python: there is no interpreter at '/elsewhere'"),
         ({"command": "python toy.py", "lora_rank": 8}, "lora_rank: a script brings its own"),
         ({"command": []}, "must be a list of words"),
     ],

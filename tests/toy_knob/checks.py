@@ -11,11 +11,12 @@ from released_support import check_same_answers, check_same_default_folders
 from support import QUICK_JOB, ROOT, make_space
 
 import autotune
+from autotune.export.command.steps import script_steps
 from autotune.inputs.command.script_job import surveyed
+from autotune.inputs.command.words import read_command
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import read_job
 from autotune.knobs.build import build_config, build_trial
-from autotune.knobs.steps import script_steps
 from autotune.tuning.local import read_launch
 from autotune.tuning.survey import survey_script
 
@@ -73,7 +74,7 @@ def test_it_is_searched_in_our_loop_reported_and_exported(warm_ranks, tmp_path, 
 def test_it_reaches_a_script(bench, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "trials/scripts", tmp_path / "project"))
     inputs = Inputs.read(read_job(None, {"command": TRAINER, "set": {"pause_ms": SLOW_MS}}))
-    launch = read_launch(bench.workers, shlex.split(TRAINER), lambda: None)
+    launch = read_launch(bench.workers, read_command(shlex.split(TRAINER)), lambda: None)
     script = survey_script(bench.pool, bench.workers, inputs, launch, bench.hardware, 2, tmp_path, lambda: None)
     assert script.survey.knobs["pause_ms"] == 0
 
@@ -85,8 +86,8 @@ def test_it_reaches_a_script(bench, tmp_path, monkeypatch):
     assert record.status == "ok", record.reason
     assert record.live["pause_ms"] == SLOW_MS
     assert record.phase_seconds["forward"] > SLOW_MS / 1000
-    steps = script_steps(script.survey, candidate, build_config(space.setup, candidate), {})
-    assert steps[-1] == f"pause_ms: wait {SLOW_MS} ms before each forward pass"
+    steps = script_steps(space.setup, candidate, build_config(space.setup, candidate), {})
+    assert f"pause_ms: wait {SLOW_MS} ms before each forward pass" in steps
 
 
 def test_a_bad_value_is_refused():

@@ -18,7 +18,7 @@ class Pause(Knob):
     def auto_values(self, setup):
         return [1]
 
-    def user_steps(self, candidate, config):
+    def user_steps(self, candidate, config, setup):
         return [f"pause_ms: wait {candidate[self.name]} ms before each forward pass"]
 
     def model_code(self, value):
