@@ -1,6 +1,7 @@
 """Tunes real frameworks from their own commands, each with its own pins, and trains with the exports."""
 
 import argparse
+import os
 import shlex
 import shutil
 import subprocess
@@ -61,6 +62,7 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES), help=f"of {', '.join(CASES)}")
     parser.add_argument("--folder", default=DEFAULT_FOLDER, help="for the environments, of about 7 GB each")
     arguments = parser.parse_args()
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", AXOLOTL_DO_NOT_TRACK="1")
     rows = []
     for name in arguments.cases:
         folder = Path(tempfile.mkdtemp(prefix=f"framework-{name}-"))  # it stays if a check fails

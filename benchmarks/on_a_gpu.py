@@ -1,6 +1,6 @@
 """Runs all that needs a GPU within nine minutes, the most important first. It needs no network.
 
-Each step's output goes to a log as it comes, and its outcome to results.jsonl, so a run that is cut short loses nothing.
+Each step's output goes to a log as it comes, and its outcome to results.jsonl. A run that is cut short loses nothing.
 """
 
 import argparse

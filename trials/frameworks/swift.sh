@@ -6,7 +6,7 @@ swift sft \
     --dataset data/alpaca.jsonl \
     --max_length 384 \
     --tuner_type lora --lora_rank 4 \
-    --torch_dtype float32 \
+    --torch_dtype float32 --fp16 false --bf16 false --check_model false \
     --deepspeed zero3 \
     --per_device_train_batch_size 1 \
     --gradient_accumulation_steps 4 \
