@@ -74,7 +74,7 @@ def train(command, environment, folder):
 
 def check_training(ranks, best):
     """Holds what `train` gave against a run's answer."""
-    assert len(ranks) == 2, "it did not train on two ranks: see training.log"
+    assert len(ranks) == len(best["devices"]), "it did not train on all ranks: see training.log"
     wanted = {name: best["knobs"][name] for name in ("zero_stage", "micro_batch")}
     wanted["checkpointing"] = bool(best["knobs"]["checkpointing"])
     wanted["global_batch"] = best["ds_config"]["train_batch_size"]

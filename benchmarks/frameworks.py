@@ -20,7 +20,8 @@ CASES = {
     ),
     "trl-sft": ("trl", "trl sft --config trl_sft.yaml --nproc_per_node 2", 256),
     "trl-dpo": ("trl", "bash trl_dpo.sh", 128),
-    "axolotl": ("axolotl", "axolotl train axolotl.yaml --launcher torchrun -- --nproc_per_node 2", 384),
+    # With more ranks, Axolotl asks CUDA whether they can reach each other.
+    "axolotl": ("axolotl", "axolotl train axolotl.yaml --launcher torchrun -- --nproc_per_node 1", 384),
     "swift": ("swift", "bash swift.sh", 384),
 }
 # The pins make sure that the answer differs from the baseline in an argument and in the config.

@@ -58,6 +58,7 @@ def test_a_launch_config_gives_what_accelerate_builds(workers, tmp_path, text):
     [
         ({"fp16": {"min_loss_scale": 1e-10}}, "line 4: fp16.min_loss_scale: .*whole number"),
         ({"zero_optimization": {"turbo": True}}, "line 4: zero_optimization.turbo: .*Remove it"),
+        ({"amp": {"enabled": True}}, "line 3: amp: DeepSpeed refuses it, because this feature has been removed"),
         ({"tensorboard": {"enabled": "maybe"}}, "line 4: tensorboard.enabled: "),
         ({"communication_data_type": "fp8"}, "line 3: communication_data_type: DeepSpeed refuses it"),
         ({"optimizer": {"type": "OneBitAdam"}}, "line 4: optimizer.type: .*'OneBitAdam'"),

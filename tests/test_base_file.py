@@ -91,7 +91,6 @@ def test_names_and_paths_stay_text():
         ),
         ('{"fp16": {}},\n"bf16": {}}', "line 2: stands after the closing '}'"),
         ('{"fp16": {\n"enabled": true,\n"enabled": false}}', "line 3: 'fp16.enabled' is given twice, first on line 2"),
-        ('{\n"amp": {"enabled": true}}', "line 2: amp: DeepSpeed refuses it, because this feature has been removed"),
         ('{"zero_optimization": {\n"overlap_com": true}}', "line 2: zero_optimization.overlap_com: DeepSpeed refuses"),
         ('{"zero_optimization": {\n"gradient_clipping": 1}}', "It belongs at the top level"),
         (

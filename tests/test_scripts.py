@@ -227,7 +227,7 @@ def test_a_script_whose_config_runs_out_is_still_surveyed_whole(bench, tuned, fo
     space = tuned("OMP_NUM_THREADS=3 WANDB_MODE=online python own_loop.py")
     assert "out of memory" in (folder.parent / "rank0.log").read_text() + (folder.parent / "rank1.log").read_text()
     assert (space.setup.seq_len, space.setup.global_batch, space.values["micro_batch"]) == (12, 3 * 8 * 2, [3])
-    assert list(space.setup.script.settings) == ["plain_ds_config.json"]  # so that an edit to it is noticed
+    assert list(space.setup.script.settings) == ["plain_ds_config.json", "own_loop.py"]  # so that edits are noticed
     assert (space.baseline["zero_stage"], "optimizer" in space.baseline) == (2, False)
     assert "optimizer is pinned: the script makes its own SGD." in space.setup.notes
 
@@ -282,7 +282,7 @@ def test_launchers_are_taken_off(workers, folder, monkeypatch, command, expected
 @pytest.mark.parametrize(
     ("job", "words"),
     [
-        ({"command": "bash -eo pipefail train.sh"}, "there is no file 'train.sh'"),
+        ({"command": "bash -eo pipefail missing.sh"}, "there is no file 'missing.sh'"),
         ({"command": "python missing.py"}, "there is no file 'missing.py'"),
         ({"command": "A=b"}, "names no script"),
         ({"command": "python toy.py", "python": "/elsewhere"}, "python: there is no interpreter at '/elsewhere'"),

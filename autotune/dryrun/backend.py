@@ -68,7 +68,7 @@ def tensor_on(
 @functools.cache
 def finished_work() -> Any:
     """Gives what a collective returns once it is done. Only the fake process group makes one in every torch."""
-    return torch.distributed.distributed_c10d._get_default_group().allreduce([torch.empty(0)]).boxed()
+    return torch.distributed.distributed_c10d._get_default_group().allreduce([torch.empty(0, device=CPU)]).boxed()
 
 
 def _device_module() -> Any:

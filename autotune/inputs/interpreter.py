@@ -38,7 +38,7 @@ def interpreter_of(program: str, search_path: str | None = None) -> str | None:
     if named:
         return interpreter_of(named, search_path)
     # Where the path is long or has a space, pip starts Python through the shell. So does pyenv, always.
-    return shutil.which(Path(found).resolve().with_name("python"))
+    return shutil.which(str(Path(found).resolve().with_name("python")))
 
 
 def _named_in_first_line(program: str) -> str | None:

@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 
+# Arguments that describe the rows as they are. Without them, a model works them out again, or does all of its work.
+_OF_ONE_LENGTH = ("logits_to_keep", "cu_seq_lens_", "max_length_")
+
 
 def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:
     """Copies a batch, with `function(tensor)` in the place of each tensor."""
@@ -57,7 +60,9 @@ def stretched(batch: Mapping[str, Any], seq_len: int) -> dict[str, Any]:
         has_a_value_per_token = tensor.shape[:2] == input_ids.shape
         return tensor[:, positions % length] if has_a_value_per_token else tensor
 
-    longer = map_tensors(stretch, batch)
+    longer = map_tensors(stretch, {name: value for name, value in batch.items() if not name.startswith(_OF_ONE_LENGTH)})
+    if batch.get("logits_to_keep") is not None and batch.get("labels") is not None:
+        longer["labels"] = longer["input_ids"]  # they were cut to the logits that were kept, and a row may need all
     if longer.get("position_ids") is not None:
         longer["position_ids"] = positions.expand(samples, -1)
     return dict(longer)

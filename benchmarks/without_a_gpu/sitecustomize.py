@@ -21,7 +21,7 @@ def mend_deepspeed_for_a_cpu(_):
     from autotune.training.compat import gloo, ops
 
     ops.skip_shared_memory_op()  # which takes minutes to build
-    gloo.wait_for_every_gather()
+    gloo.mend_gathering()
 
 
 def watch_engine(init, engine, args, kwargs):

@@ -1,4 +1,4 @@
-# axolotl train axolotl.yaml --launcher torchrun -- --nproc_per_node 2
+# axolotl train axolotl.yaml --launcher torchrun -- --nproc_per_node 1
 base_model: model
 datasets:
   - path: data/alpaca.jsonl

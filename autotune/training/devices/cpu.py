@@ -5,7 +5,7 @@ import contextlib
 import torch
 
 from autotune.spec.data import Config
-from autotune.training.compat.gloo import wait_for_every_gather
+from autotune.training.compat.gloo import mend_gathering
 from autotune.training.compat.memory import watch_compiled_allocations
 from autotune.training.devices.device import Device
 from autotune.training.devices.meter import Meter
@@ -20,7 +20,7 @@ class CpuDevice(Device):
         self._is_metering = False
 
     def start(self) -> None:
-        wait_for_every_gather()
+        mend_gathering()
         watch_compiled_allocations(self._track_while_metering)
         self._metering.enter_context(self._meter)
         self._is_metering = True

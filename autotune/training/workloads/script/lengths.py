@@ -66,9 +66,9 @@ def _settings_on_the_stack() -> Iterator[object]:
 def _is_settings(value: object) -> bool:
     kind = type(value)
     is_record = issubclass(kind, argparse.Namespace) or (dataclasses.is_dataclass(kind) and hasattr(value, "__dict__"))
-    # A model's config and its generation config have a max_length too, which is about generation.
-    is_a_models = hasattr(kind, "from_pretrained")
-    return is_record and not is_a_models and "Generat" not in kind.__name__
+    # These have a max_length too, which is about generation.
+    is_about_generation = kind.__name__.startswith("Generat") or kind.__module__.startswith("transformers.models.")
+    return is_record and not is_about_generation
 
 
 def _longest_in_arrow(dataset: Any) -> int | None:

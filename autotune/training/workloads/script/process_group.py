@@ -38,6 +38,11 @@ class ProcessGroup:
         wrap("deepspeed", "init_distributed", self._start_with_timeout)
         wrap("deepspeed.comm", "init_distributed", self._start_with_timeout)
         wrap("accelerate.state", "PartialState.__init__", self._start_with_timeout)
+        wrap("transformers.training_args", "TrainingArguments.__post_init__", self._training_arguments)
+
+    def _training_arguments(self, finish: Callable[..., None], options: Any, args: Args, kwargs: Config) -> None:
+        self._take_timeout(timedelta(seconds=options.ddp_timeout))  # on CPU ranks, the Trainer does not pass it on
+        finish(*args, **kwargs)
 
     def _init_process_group(self, init: Callable[..., None], _: object, args: Args, kwargs: Config) -> None:
         if dist.is_initialized():
