@@ -70,7 +70,7 @@ def parse_cron(value: object) -> str:
     """Checks a cron expression, or raises `BadInput`."""
     text = " ".join(str(value).lower().split())
     try:
-        first_start = next_start(text, 0.0, dt.UTC)
+        first_start = next_start(text, 0.0, dt.timezone.utc)
     except ValueError as error:
         fix = 'Write minute, hour, day, month and weekday, like "0 22 * * mon-fri"'
         raise BadInput(f"'{value}' is not a cron expression ({error}). {fix}.") from None
@@ -83,7 +83,7 @@ def next_start(cron: str, after: float, zone: dt.tzinfo) -> float | None:
     """Gives the Unix time of the first start later than `after`, or None if there is none."""
     trigger = trigger_of(cron)
     # The trigger sees the wall clock as if it were UTC, so that a repeated hour starts nothing twice.
-    wall_time = dt.datetime.fromtimestamp(after, zone).replace(tzinfo=dt.UTC, fold=0)
+    wall_time = dt.datetime.fromtimestamp(after, zone).replace(tzinfo=dt.timezone.utc, fold=0)
     while True:
         wall_time = trigger.get_next_fire_time(None, wall_time + dt.timedelta(seconds=1))
         if not wall_time:

@@ -16,7 +16,7 @@ def trigger_of(cron: str) -> Any:
     if len(fields) != 5:
         raise ValueError(f"it has {len(fields)} fields, not 5")
     minute, hour, day, month, weekday = fields
-    shared = {"minute": minute, "hour": hour, "month": month, "timezone": dt.UTC}
+    shared = {"minute": minute, "hour": hour, "month": month, "timezone": dt.timezone.utc}
     weekday_names = _weekday_names(weekday)
     if day.startswith("*") or weekday.startswith("*"):
         return CronTrigger(**shared, day=day, day_of_week=weekday_names)

@@ -70,5 +70,5 @@ class SweepFolder:
 
 def _stamp(moment: float) -> str:
     """Writes a Unix time to the millisecond, in a form that sorts and can name a folder."""
-    utc = dt.datetime.fromtimestamp(moment, dt.UTC)
+    utc = dt.datetime.fromtimestamp(moment, dt.timezone.utc)
     return f"{utc:%Y-%m-%dT%H%M%S}.{utc.microsecond // 1000:03}Z"

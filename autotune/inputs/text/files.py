@@ -12,7 +12,7 @@ from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
 
 # What YAML has and Hjson has not: a document's start, or a section made by indentation alone.
-_ONLY_YAML = re.compile(r"^---|:[ \t]*+(?:#.*+)?\n(?:\s++|#.*+)*+[^\s{\[]", re.MULTILINE)
+_ONLY_YAML = re.compile(r"^---|:[ \t]*(?:#.*)?\n\s*(?:#.*\n\s*)*[^\s{\[#]", re.MULTILINE)
 
 
 def read_text(path: Path) -> str:

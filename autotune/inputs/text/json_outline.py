@@ -8,12 +8,12 @@ from autotune.inputs.text import file_limits
 from autotune.spec.errors import BadInput
 
 # Spaces, commas and comments.
-_GAP = re.compile(r"(?:[\s,]+|(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z))*+", re.DOTALL)
-_QUOTED = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+_GAP = re.compile(r"(?:[\s,]+|(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z))*", re.DOTALL)
+_QUOTED = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'"""
 _MULTILINE_QUOTED = r"'''(?s:.*?)'''"
-_LITERAL = r"(?:-?(?:0|[1-9]\d*+)(?:\.\d*+)?(?:[eE][-+]?\d+)?|true|false|null|NaN|-?Infinity)"
+_LITERAL = r"(?:-?(?:0|[1-9]\d*)(?:\.\d*)?(?:[eE][-+]?\d+)?|true|false|null|NaN|-?Infinity)"
 _END_OF_VALUE = r"(?=[ \t]*(?:[,\]}#\n]|/[/*]|\Z))"
-_KEY = re.compile(rf"""({_QUOTED}|[^\s,:{{}}\[\]"']++)\s*:""")
+_KEY = re.compile(rf"""({_QUOTED}|[^\s,:{{}}\[\]"']+)\s*:""")
 _VALUE = re.compile(f"{_MULTILINE_QUOTED}|{_QUOTED}|{_LITERAL}{_END_OF_VALUE}")
 _REST_OF_LINE = re.compile(r"[^\n]*")
 
