@@ -81,14 +81,16 @@ def build_study(space: Space, seen: list[Observation], seed: int) -> optuna.Stud
         seed=seed % 2**32, n_startup_trials=_RANDOM_START, multivariate=True, group=True, constant_liar=False
     )
     study = optuna.create_study(direction="maximize", sampler=sampler)
+    # TPE goes by rank alone, so putting what does not fit below the slowest acts as a constraint.
+    # Optuna 4 and 5 have different interfaces for real ones.
+    slowest = min((observation.speed for observation in seen), default=0)
     for observation in seen:
         params = _params(space, observation.knobs)
         study.add_trial(
             optuna.trial.create_trial(
                 params=params,
                 distributions={name: _distribution(space, name) for name in params},
-                value=observation.speed,
-                constraints={"fits": observation.violation},
+                value=slowest - observation.violation if observation.violation > 0 else observation.speed,
             )
         )
     return study
@@ -138,7 +140,8 @@ def quiet() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             yield
     finally:
         optuna.logging.set_verbosity(verbosity)
