@@ -28,7 +28,7 @@ def make_folder(folder: Path) -> None:
 @contextlib.contextmanager
 def locked(folder: Path, user: str, file: str = ".lock") -> Iterator[None]:
     """Keeps other processes out of the folder. The lock dies with the process, so a killed one leaves none."""
-    lock = filelock.FileLock(folder / file, blocking=False)
+    lock = filelock.FileLock(folder / file, timeout=0)
     make_folder(folder)
     try:
         lock.acquire()
