@@ -1,6 +1,7 @@
 """`autotune run` and the Python API, end to end."""
 
 import csv
+import importlib.metadata
 import ipaddress
 import json
 import shutil
@@ -8,6 +9,7 @@ import time
 
 import psutil
 import pytest
+from packaging.version import Version
 from support import SHALLOW, TINY, TINY_JOB, Command, autotune, write_job
 
 import autotune as api
@@ -35,7 +37,7 @@ def run(tmp_path_factory, bench):
         for process in command.processes():
             try:
                 command.names.add(process.name())
-                sockets = process.net_connections("inet")
+                sockets = process.net_connections() if psutil.version_info >= (6,) else process.connections()
             except psutil.Error:
                 continue
             command.addresses |= {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
@@ -93,6 +95,9 @@ def test_doctor_passes_and_contacts_nothing_but_loopback(tmp_path):
     assert all(word in done.stdout for word in ("deepspeed 0.", "cpu_adam", "Compiler", "no GPU"))
     calls = [line for line in (tmp_path / "calls").read_text().splitlines() if "sa_family=AF_INET" in line]
     assert len(calls) > 10
+    if Version(importlib.metadata.version("ray")) < Version("2.54"):
+        # It finds a free port by binding one and closing it again. The test above sees the sockets that stay open.
+        calls = [line for line in calls if not (" bind(" in line and '"0.0.0.0"' in line)]
     assert [line for line in calls if "127.0.0.1" not in line and '"::1"' not in line] == []
 
 
