@@ -1,5 +1,6 @@
 import itertools
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -35,6 +36,8 @@ def cluster():
     home = Path(tempfile.mkdtemp(prefix="at-", dir="/tmp"))
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
     environment = private_environment(os.environ, home) | settings | NO_COMPILER | {"RAY_TMPDIR": str(home)}
+    (home / ".ray").mkdir()
+    (home / ".ray/auth_token").write_text(secrets.token_hex())  # which an older `Cluster` does not make itself
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **pipes) as process:
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(home / ".ray/auth_token")}
