@@ -1,7 +1,6 @@
 """`autotune run` and the Python API, end to end."""
 
 import csv
-import importlib.metadata
 import ipaddress
 import json
 import shutil
@@ -9,7 +8,6 @@ import time
 
 import psutil
 import pytest
-from packaging.version import Version
 from support import SHALLOW, TINY, TINY_JOB, Command, autotune, write_job
 
 import autotune as api
@@ -95,9 +93,6 @@ def test_doctor_passes_and_contacts_nothing_but_loopback(tmp_path):
     assert all(word in done.stdout for word in ("deepspeed 0.", "cpu_adam", "Compiler", "no GPU"))
     calls = [line for line in (tmp_path / "calls").read_text().splitlines() if "sa_family=AF_INET" in line]
     assert len(calls) > 10
-    if Version(importlib.metadata.version("ray")) < Version("2.54"):
-        # It finds a free port by binding one and closing it again. The test above sees the sockets that stay open.
-        calls = [line for line in calls if not (" bind(" in line and '"0.0.0.0"' in line)]
     assert [line for line in calls if "127.0.0.1" not in line and '"::1"' not in line] == []
 
 

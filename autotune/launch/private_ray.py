@@ -21,7 +21,7 @@ def private_environment(environment: Mapping[str, str], home: Path) -> dict[str,
         "TMPDIR": str(home),  # so that removing one folder removes everything
         "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise follow HOME
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_MODE": "token",  # keeps the machine's other users out; Ray before 2.52 has no tokens
+        "RAY_AUTH_MODE": "token",  # keeps the machine's other users out
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes 127.0.0.1 the node's address
         "RAY_memory_monitor_refresh_ms": "0",  # we watch host memory ourselves, and stop only the ranks
         "RAY_worker_niceness": "0",  # the ranks would inherit it
