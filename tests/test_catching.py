@@ -48,7 +48,6 @@ def test_the_launch_comes_with_its_words_folder_and_variables(catch, shell):
     assert (command.launcher, command.folder) == ("torchrun", str(Path("src").absolute()))
     assert command.words == ["--nproc_per_node", "2", "train.py", "--lr", "3e-4", "--name", "a b"]
     assert Path(command.program).parent == TORCHRUN.parent
-    command.environment.pop("PATH", None)
     variables = {"NCCL_DEBUG": "WARN", "TOKENIZERS_PARALLELISM": "false", "CUDA_VISIBLE_DEVICES": "2,3"}
     assert command.environment == variables | {"PYTHONPATH": "lib"}
     assert (command.secrets, "hush" in command.model_dump_json()) == ({"HF_TOKEN": "hush"}, False)

@@ -212,6 +212,18 @@ def test_the_command_starts_the_ranks_that_the_trials_had(tuned):
     assert "--num_gpus=2 train.py" in words_of(exported)
 
 
+@pytest.mark.parametrize(
+    ("program", "recipe", "added"),
+    [("swift", "swift", "NPROC_PER_NODE=2 swift sft OUT/x.yaml"), ("trl", None, "starts as many")],
+)
+def test_a_framework_that_trained_in_one_process(tuned, program, recipe, added):
+    Path("x.yaml").write_text(RECIPE)
+    caught = "python sft.py --deepspeed ds.json --cutoff_len 512 --learning_rate 1e-4"
+    line = f"python /env/bin/{program} sft x.yaml"
+    exported = tuned(f"{program} sft x.yaml", line, caught, launch={"gpus": 1}, recipe=recipe).export("command")
+    assert added in " ".join([words_of(exported), *exported.cautions])
+
+
 def test_a_file_that_was_edited_since_is_named(tuned):
     result = tuned("torchrun train.py --deepspeed ds.json")
     Path("ds.json").write_text(f"{CONFIG}\n")

@@ -69,8 +69,10 @@ class Inputs:
     def model_name(self) -> str:
         """The name by which answers and folders know the workload."""
         if self.job.command:
-            endings = (".py", ".sh", ".yaml", ".yml") if is_wrapper(self.job.command) else (".py",)
-            scripts = [word for word in self.job.command if word.endswith(endings)]
+            scripts = [word for word in self.job.command if word.endswith(".py")]
+            if is_wrapper(self.job.command):  # in which one word may be a whole line for a shell
+                words = " ".join(self.job.command).split()
+                scripts = [word for word in words if word.endswith((".py", ".sh", ".yaml", ".yml"))]
             return scripts[0] if scripts else "script"
         if self.factory:
             return self.factory.name

@@ -47,6 +47,8 @@ def catch_command(words: list[str], python: str | None, log: Path, check: Callab
     if caught.has_failed:
         failed = shlex.join(caught.words[1:])
         raise BadInput(f"command: `{failed}` failed before it trained.{_last_words(log)} See {log}")
+    if caught.environment.get("PATH") == search_path:  # then it is ours, and not the command's
+        del caught.environment["PATH"]
     return _command_of(caught)
 
 

@@ -52,7 +52,7 @@ def survey_script(
         survey = survey.model_copy(update={"model": {}})
     # A trial's rank starts CUDA and NCCL before the script could set their variables.
     launch = launch.model_copy(update={"environment": launch.environment | survey.variables})
-    settings = settings_in_scripts(inputs.job.command or []) | files_of_launch(launch)
+    settings = settings_in_scripts(inputs.job.command or []) | files_of_launch(launch, has_recipe=bool(survey.recipe))
     return Script(launch=launch, survey=survey, is_lean=is_lean, settings=settings)
 
 

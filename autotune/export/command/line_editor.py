@@ -17,10 +17,17 @@ from autotune.export.winner import Winner
 from autotune.inputs.command.words import split_environment, split_launcher
 from autotune.inputs.interpreter import PYTHON_NAME
 from autotune.spec.data import Config
-from autotune.spec.workload import NO_LAUNCHER, Script
+from autotune.spec.workload import NO_LAUNCHER, WRAPPER, Script
 
-_ALL = slice(None)
 _OPTIONS_FOR_RANKS = ("nproc_per_node", "num_gpus", "num_processes")
+# What a launcher would set. Without it, DeepSpeed goes looking for MPI.
+_AS_THE_ONLY_RANK = {
+    "RANK": "0",
+    "LOCAL_RANK": "0",
+    "WORLD_SIZE": "1",
+    "MASTER_ADDR": "127.0.0.1",
+    "MASTER_PORT": "29500",
+}
 
 
 class NotOnTheLine(Exception):
@@ -64,6 +71,11 @@ class LineEditor:
         return slice(self._line.position_of(self._script.launch.target) or 0)
 
     @property
+    def _launchers_words_or_all(self) -> slice:
+        """For an option that only a launcher has. The script may not be named on the line."""
+        return slice(self._launchers_words.stop or None)
+
+    @property
     def _scripts_words(self) -> slice:
         return slice(self._launchers_words.stop, None)
 
@@ -95,7 +107,7 @@ class LineEditor:
             "multi_gpu",
         ):
             self._line.remove_option(name, self._launchers_words, is_switch=name in ("use_deepspeed", "multi_gpu"))
-        if not self._line.set_option(ACCELERATE_OPTIONS[0], str(copy), self._launchers_words):
+        if not self._line.set_option(ACCELERATE_OPTIONS[0], str(copy), self._launchers_words_or_all):
             self._line.insert(launch + 1, [f"--{ACCELERATE_OPTIONS[0]}", str(copy)])
 
     def _arguments_for_a_cpu(self) -> Config:
@@ -135,24 +147,29 @@ class LineEditor:
         winner, launch, line = self._winner, self._script.launch, self._line
         ranks = winner.setup.dims.ranks
         _, words = split_environment(self._ran)
-        is_a_script = split_launcher(words)[0] == NO_LAUNCHER and (launch.is_module or launch.target.endswith(".py"))
-        if is_a_script and words[-len(launch.arguments) - 1] == launch.target:
+        runs_the_script = words[-len(launch.arguments) - 1 :] == [launch.target, *launch.arguments]
+        is_own_code = launch.is_module or launch.target.endswith(".py")  # and not a framework's program
+        recipe = self._script.survey.recipe
+        if split_launcher(words)[0] == NO_LAUNCHER and runs_the_script and is_own_code:
             self._put_torchrun_first()
-        elif self._script.survey.recipe in ("llama-factory", "swift") and not self._had_a_launcher(ranks):
+        elif launch.gpus == ranks and not self._trains_without_a_launcher():
+            return
+        elif recipe in ("llama-factory", "swift") and split_launcher(words)[0] in (NO_LAUNCHER, WRAPPER):
             line.set_variable("NPROC_PER_NODE", str(winner.setup.ranks_per_node))
-            if self._script.survey.recipe == "llama-factory":
+            if recipe == "llama-factory":
                 line.set_variable("FORCE_TORCHRUN", "1")
-        elif launch.gpus != ranks and not (winner.nodes == 1 and self._set_number_of_ranks(ranks)):
+        elif ranks == 1 and self._trains_without_a_launcher():
+            for name, value in _AS_THE_ONLY_RANK.items():
+                line.set_variable(name, value)
+        elif not (winner.nodes == 1 and self._set_number_of_ranks(ranks)):
             self.cautions.append(f"The config holds for {ranks} ranks. See to it that your command starts as many.")
 
-    def _had_a_launcher(self, ranks: int) -> bool:
-        origin = self._script.origin
-        trained_alone = origin and origin.caught_words and split_launcher(origin.caught_words)[0] == NO_LAUNCHER
-        return self._script.launch.gpus == ranks and not trained_alone
+    def _trains_without_a_launcher(self) -> bool:
+        caught = self._script.origin.caught_words if self._script.origin else []
+        return bool(caught) and split_launcher(caught)[0] == NO_LAUNCHER and self._script.launch.gpus == 1
 
     def _set_number_of_ranks(self, ranks: int) -> bool:
-        within = self._launchers_words if self._launchers_words.stop else _ALL
-        return any(self._line.set_option(name, str(ranks), within) for name in _OPTIONS_FOR_RANKS)
+        return any(self._line.set_option(name, str(ranks), self._launchers_words_or_all) for name in _OPTIONS_FOR_RANKS)
 
     def _put_torchrun_first(self) -> None:
         launch, line = self._script.launch, self._line

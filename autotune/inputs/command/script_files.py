@@ -42,13 +42,14 @@ def settings_in_scripts(words: list[str]) -> dict[str, str]:
     return _settings_digests(named)
 
 
-def files_of_launch(launch: Launch) -> dict[str, str]:
+def files_of_launch(launch: Launch, has_recipe: bool = False) -> dict[str, str]:
     """Gives digests of the script that a launch runs, and of the settings that it is given."""
     words = [launch.target, *launch.arguments, launch.accelerate_file or ""]
     paths = [Path(launch.folder, name) for name in _files_in_command(words)]
     # Named from the working folder where possible, so that a project can be moved with its runs.
     names = [str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths]
-    return _digests([name for name in names if not name.endswith(".json")]) | _settings_digests(names)
+    endings = (".py", ".yaml", ".yml") if has_recipe else (".py",)  # a script of the user's may write a YAML file
+    return _digests([name for name in names if name.endswith(endings)]) | _settings_digests(names)
 
 
 def edited_files(digests: dict[str, str], folder: Path) -> list[str]:
