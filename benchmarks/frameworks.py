@@ -41,6 +41,7 @@ def prove(name, environment, folder):
     result = autotune("run", *job, "--", *shlex.split(command), folder=folder)
     exported = autotune("export", "run", "--for", "command", folder=folder)
     assert files_in(folder) == before, "a file of the user's was changed, or a later line ran"
+    assert not (folder / "out").exists(), "a trial wrote to the user's output folder"
     setup, survey = result["setup"], result["setup"]["script"]["survey"]
     assert setup["seq_len"] == length_limit, setup["notes"]
     print((folder / "run/export/command/changes.diff").read_text(), exported["command"], sep="\n", flush=True)

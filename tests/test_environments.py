@@ -168,9 +168,9 @@ def test_a_dry_run_on_the_tuners_libraries_is_named_and_widens_the_gate():
     space = old_space(memory="1000MB")
     assert "torch 2.6.0 cannot dry-run a GPU, so dry runs use the tuner's own libraries" in " ".join(space.setup.notes)
     figures = {"peak_phase": "forward", "phase_peak_bytes": {}, "made_of": {}, "predicted_seconds": {}}
-    over = Estimate(knobs={}, peak_bytes=1_200_000_000, host_peak_bytes=0, work=Work(), **figures)
+    over = Estimate(knobs={}, peak_bytes=1_600_000_000, host_peak_bytes=0, work=Work(), **figures)
     assert Gate(space.setup).refusal(over) is None
-    assert Gate(space.setup).refusal(over.model_copy(update={"peak_bytes": 2_000_000_000}))
+    assert Gate(space.setup).refusal(over.model_copy(update={"peak_bytes": 2_100_000_000}))
     assert Gate(space.setup.model_copy(update={"capabilities": Capabilities()})).refusal(over)
 
 

@@ -13,8 +13,8 @@ from autotune.spec.units import format_size
 
 # How far too high a dry run may be, which is also what the benchmarks hold it to.
 _KNOWN_ERROR = {"cpu": 0.01, "cuda": 0.03}
-# The same for a dry run on other libraries than the trials'. Versions differ in whole copies of the gradients.
-_ERROR_ON_OTHER_LIBRARIES = 0.3
+# The same for a dry run on other libraries than the trials'. Versions differ by whole copies of the weights.
+_ERROR_ON_OTHER_LIBRARIES = 0.5
 _REMEMBERED = 50  # trials, so that the gate's cost does not grow with the run
 
 # Rough chances of fitting. They only weight a candidate's expected gain, so none is zero.

@@ -22,10 +22,7 @@ class TrialFrameworks(Frameworks):
 
     def _configure_trainer(self, options: Any) -> None:
         trial = self._trial
-        options.deepspeed = self.config()
-        for key in _KEYS_THAT_FOLLOW_THE_STEPS:
-            if get_key(options.deepspeed, key):
-                set_key(options.deepspeed, key, "auto")
+        options.deepspeed = self._config_for_the_trainer()
         options.max_steps = _MORE_STEPS_THAN_ANY_TRIAL
         options.per_device_train_batch_size = trial.micro_batch
         options.gradient_accumulation_steps = trial.accumulation_run
@@ -33,11 +30,16 @@ class TrialFrameworks(Frameworks):
         if not trial.ds_config.get("optimizer") and optimizer.startswith("adamw_torch"):
             options.optim = optimizer
 
+    def _config_for_the_trainer(self) -> Config:
+        config = self.config()
+        for key in _KEYS_THAT_FOLLOW_THE_STEPS:
+            if get_key(config, key):
+                set_key(config, key, "auto")
+        return config
+
     def _sharded_loading(self, init: Original, hf_config: Any, args: Args, kwargs: Config) -> None:
-        if _is_the_trainers(hf_config):
-            init(*args, **kwargs)
-        else:
-            init(self.config())
+        """Axolotl makes one of the Trainer's from its own file, before there are any arguments."""
+        init(self._config_for_the_trainer() if _is_the_trainers(hf_config) else self.config())
 
     def _plugin(self, finish: Original, plugin: Any, args: Args, kwargs: Config) -> None:
         os.environ.pop("ACCELERATE_CONFIG_DS_FIELDS", None)  # Accelerate refuses them beside a whole config
@@ -50,5 +52,5 @@ class TrialFrameworks(Frameworks):
 
 
 def _is_the_trainers(hf_config: object) -> bool:
-    """Tells whether the Trainer made this object, in which case it has the trial's config already."""
+    """Tells whether this is the Trainer's kind of config, which has been given the trial's already."""
     return type(hf_config).__name__ == "HfTrainerDeepSpeedConfig"
