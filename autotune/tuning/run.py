@@ -124,8 +124,11 @@ class Run:
         return stored.model_copy(update={"factory": self._inputs.factory})  # which is code, and so is not stored
 
     def _check_unedited(self, stored_digests: dict[str, str]) -> None:
-        for name in edited_files(stored_digests, Path.cwd()):
-            raise BadInput(f"out: {self.folder.path} holds a different job ({name} has changed). Give another --out.")
+        edited = edited_files(stored_digests, Path.cwd())
+        if edited:
+            raise BadInput(
+                f"out: {self.folder.path} holds a different job ({edited[0]} has changed). Give another --out."
+            )
 
     def _tune(self, records: list[Record]) -> StopReason:
         self.budget.check()
