@@ -7,6 +7,9 @@ import inspect
 from typing import Any
 
 from autotune.spec.data import Config
+from autotune.training.compat.patching import replace
+
+_USUAL_DEVIATION = 0.02  # of transformers' random weights
 
 
 def checkpointing_name() -> str:
@@ -59,6 +62,19 @@ def decoded(config: Config) -> Config:
 
     decode = getattr(PretrainedConfig, "_decode_special_floats", dict)
     return dict(decode(config))
+
+
+def initialize_every_shard() -> None:
+    """In stage 3, early releases of version 5 leave some weights of models like T5 as whatever the memory held."""
+    from transformers.integrations import deepspeed
+
+    def initialize(model: Any) -> None:
+        for parameter in model.parameters():
+            parameter.ds_tensor.data.normal_(std=_USUAL_DEVIATION)
+        original(model)
+
+    if hasattr(deepspeed, "initialize_weights_zero3"):
+        original = replace(deepspeed, "initialize_weights_zero3", initialize)
 
 
 def supports_flash_attention(model: Any) -> bool:

@@ -11,7 +11,7 @@ from transformers.integrations import HfDeepSpeedConfig
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, did_you_mean
 from autotune.training import learning
-from autotune.training.compat.transformers_api import decoded, dtype_argument
+from autotune.training.compat.transformers_api import decoded, dtype_argument, initialize_every_shard
 from autotune.training.patches.attention import ATTENTION
 from autotune.training.workloads.loop import LoopWorkload
 from autotune.training.workloads.lora import with_adapters
@@ -65,6 +65,7 @@ class HuggingFaceWorkload(LoopWorkload):
         if self._trial.zero_stage == 3:
             # While this object lives, transformers builds models under zero.Init.
             self._sharding = HfDeepSpeedConfig(ds_config)
+            initialize_every_shard()
             return self._build(model_class, config)
         with torch.device(self._device.name):
             return self._build(model_class, config)

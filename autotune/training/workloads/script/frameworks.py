@@ -43,6 +43,7 @@ class Frameworks:
         wrap("accelerate.accelerator", "Accelerator.prepare_data_loader", self._data_loader)
         wrap("accelerate.state", "PartialState.__init__", self._state)
         wrap("deepspeed.runtime.zero.partition_parameters", "Init.__init__", self._zero_init)
+        wrap("axolotl.cli.config", "load_cfg", self._axolotls_config)
 
     def config(self) -> Config:
         """Gives a copy of our config, which a framework is free to change."""
@@ -149,6 +150,14 @@ class Frameworks:
             init(**kwargs | {"cpu": True})
         else:
             init(*args, **kwargs)
+
+    # Axolotl, which saves a tokenizer and chooses how to load the model before it has any arguments for the Trainer
+
+    def _axolotls_config(self, load: Original, _: object, args: Args, kwargs: Config) -> Any:
+        return load(*args, **kwargs | self._axolotls_keys())
+
+    def _axolotls_keys(self) -> Config:
+        return {"output_dir": str(self.scratch)}
 
     # DeepSpeed
 

@@ -69,7 +69,7 @@ class ScriptRun:
         """Runs the script until the watcher ends the process."""
         os.environ.update(self._launch.environment)  # first, so that it cannot switch a tracker on again
         boot.find_own_programs()  # also where the command has a PATH of its own
-        side_effects.switch_off_saves(self._frameworks.scratch)
+        side_effects.switch_off_saves()
         side_effects.switch_off_trackers(self._frameworks.scratch)
         wrap("deepspeed", "initialize", self._initialize)
         ProcessGroup()

@@ -44,13 +44,8 @@ def with_scratch_folders(arguments: list[str], scratch: Path) -> list[str]:
     return changed
 
 
-def switch_off_saves(scratch: Path) -> None:
-    """Makes the libraries' functions that save, resume and upload do nothing, or write to `scratch`."""
-
-    def with_scratch_folder(load: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return load(*args, **kwargs | {"output_dir": str(scratch)})
-
-    wrap("axolotl.cli.config", "load_cfg", with_scratch_folder)  # it saves a tokenizer and a log before any Trainer
+def switch_off_saves() -> None:
+    """Makes the libraries' functions that save, resume and upload do nothing."""
     engine = "deepspeed.runtime.engine"
     switch_off(engine, "DeepSpeedEngine.save_checkpoint", True)
     switch_off(engine, "DeepSpeedEngine.save_16bit_model", True)

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from autotune.spec.atomic import write_json
 from autotune.spec.data import Config, get_key, set_key
 from autotune.spec.trial import Trial
 from autotune.training.live import OPTIMIZER
@@ -38,7 +39,7 @@ class TrialFrameworks(Frameworks):
         return config
 
     def _sharded_loading(self, init: Original, hf_config: Any, args: Args, kwargs: Config) -> None:
-        """Axolotl makes one of the Trainer's from its own file, before there are any arguments."""
+        """A script may make one of the Trainer's kind from its own file, before there are any arguments."""
         init(self._config_for_the_trainer() if _is_the_trainers(hf_config) else self.config())
 
     def _plugin(self, finish: Original, plugin: Any, args: Args, kwargs: Config) -> None:
@@ -46,6 +47,11 @@ class TrialFrameworks(Frameworks):
         if not _is_the_trainers(plugin.hf_ds_config):
             plugin.hf_ds_config = self.config()
         finish(*args, **kwargs)
+
+    def _axolotls_keys(self) -> Config:
+        path = self.scratch / f"ds_config_{os.environ['RANK']}.json"
+        write_json(path, self._config_for_the_trainer())
+        return super()._axolotls_keys() | {"deepspeed": str(path)}
 
     def _configure_zero_init(self, arguments: Config) -> None:
         arguments.update(config_dict_or_path=self.config(), config=None)
