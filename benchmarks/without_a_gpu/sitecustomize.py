@@ -24,6 +24,11 @@ def mend_deepspeed_for_a_cpu(_):
     gloo.mend_gathering()
 
 
+def on_gloo(start, _, args, kwargs):
+    """With one rank, Axolotl asks for NCCL whatever the machine has."""
+    return start(*args, **kwargs | {"dist_backend": "gloo"} if "dist_backend" in kwargs else kwargs)
+
+
 def watch_engine(init, engine, args, kwargs):
     init(*args, **kwargs)
     if not hasattr(engine.optimizer, "param_groups"):  # a reference model's
@@ -60,4 +65,5 @@ if "LOCAL_RANK" in os.environ:
     from autotune.training.compat.patching import wrap
 
     wrapt.register_post_import_hook(mend_deepspeed_for_a_cpu, "deepspeed")
+    wrap("deepspeed.comm", "init_distributed", on_gloo)
     wrap("deepspeed.runtime.engine", "DeepSpeedEngine.__init__", watch_engine)
