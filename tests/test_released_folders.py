@@ -21,6 +21,9 @@ from released_support import (
 
 import autotune
 
+# 0.1.0 wrote these into its recipes, where they cut the user's rows or removed their adapters.
+CORRECTED = {"llama_factory.yaml": ("cutoff_len", "finetuning_type"), "axolotl.yaml": ("sequence_len", "adapter")}
+
 
 @pytest.fixture
 def resumable_release(warm_ranks, release):
@@ -165,5 +168,15 @@ def test_an_export_has_the_same_settings(release, framework):
 
         exported = describe_export(Path(folder, "export", framework))
         assert status == 0
+        for name in CORRECTED.keys() & exported.keys():
+            for key in CORRECTED[name]:
+                assert key not in exported[name]
+                del before[framework][name][key]
         assert_kept(exported, before[framework], f"the export of {folder}")
         assert exported["ds_config.json"] == before[framework]["ds_config.json"]
+
+
+def test_a_scripts_run_is_exported_for_its_command(release):
+    exported = autotune.load("runs/script").export("command")
+    assert f"--nproc_per_node=2 with_trainer.py --deepspeed {exported.folder}/ds_config.json" in exported.command
+    assert read_json(exported.folder / "ds_config.json")["zero_optimization"]["stage"] == 1

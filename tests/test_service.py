@@ -67,6 +67,7 @@ def test_everything_but_the_front_door_needs_the_token(service):
     ("job", "status", "words"),
     [
         ({"model": None, "command": ["python", "train.py"]}, 403, "--allow-code"),
+        ({"python": "/usr/bin/python3"}, 403, "--allow-code"),
         ({"factory": {"pickled": ""}}, 403, "--allow-code"),
         ({"model": TINY | {"auto_map": {"AutoModel": "a.B"}}}, 403, "--allow-code"),
         ({"model": "../.."}, 403, "outside the service's files"),

@@ -156,10 +156,10 @@ class Winner:
         return str(self.best.knobs[knob.name]) if knob.name in self.best.knobs else None
 
     def _is_assumed(self, key: str) -> bool:
-        if key in BATCH_KEYS or any(knob.key == key for knob in knobs_in(self.best.knobs)):
-            return False  # it was tuned, even if the user's config leaves it "auto"
         if key in self.setup.assumed_keys:
-            return True
+            # "auto" would undo a size that was tuned. For the batch sizes, an argument brings the tuned value back.
+            is_a_knobs = any(knob.key == key for knob in knobs_in(self.best.knobs)) and key not in BATCH_KEYS
+            return not is_a_knobs or get_key(self.best.ds_config, key) == get_key(self.setup.base, key)
         if key in _RATE_AND_DECAY_KEYS:
             return not self._user_gave_an_optimizer()
         return self.setup.base_is_stock and key in _STOCK_KEYS

@@ -99,14 +99,10 @@ class LineEditor:
         if launch is None:  # trl passes this on to Accelerate
             self._set_argument(ACCELERATE_OPTIONS[1], str(copy))
             return
-        for name in (
-            *IN_THE_DEEPSPEED_CONFIG,
-            "deepspeed_config_file",
-            "zero3_init_flag",
-            "use_deepspeed",
-            "multi_gpu",
-        ):
-            self._line.remove_option(name, self._launchers_words, is_switch=name in ("use_deepspeed", "multi_gpu"))
+        for name in (*IN_THE_DEEPSPEED_CONFIG, "deepspeed_config_file", "zero3_init_flag"):
+            self._line.remove_option(name, self._launchers_words, is_switch=False)
+        for name in ("use_deepspeed", "multi_gpu"):  # which would override the config's distributed_type
+            self._line.remove_option(name, self._launchers_words, is_switch=True)
         if not self._line.set_option(ACCELERATE_OPTIONS[0], str(copy), self._launchers_words_or_all):
             self._line.insert(launch + 1, [f"--{ACCELERATE_OPTIONS[0]}", str(copy)])
 
@@ -177,7 +173,8 @@ class LineEditor:
         if position is None:
             raise NotOnTheLine
         if launch.is_module:
-            position -= 1  # torchrun takes -m as Python does
+            position -= 1
+            line.replace(position, "-m")  # which torchrun takes too, but not joined to others as in -um
         has_python = any(PYTHON_NAME.fullmatch(Path(word).name) or "$" in word for word in line.values[:position])
         torchrun = ["-m", "torch.distributed.run"] if has_python else ["torchrun"]
         line.insert(position, [*torchrun, *torchrun_options(self._winner)])

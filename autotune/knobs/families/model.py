@@ -95,10 +95,10 @@ class Checkpointing(Knob):
         if not every:
             return {name: False}
         options: Config = {"use_reentrant": self.is_reentrant(candidate, setup)}
-        if every > 1:
+        if setup.capabilities.can_checkpoint_some_layers and not setup.recipe:
             options["every_n_layers"] = every
-        if offloads:
-            options["offload"] = True
+        if setup.capabilities.can_offload_checkpoints and not setup.recipe:
+            options["offload"] = offloads
         return {name: True, f"{name}_kwargs": options}
 
 
