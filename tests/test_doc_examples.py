@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import signal
+import sys
 
 import jsonschema
 import pytest
@@ -62,6 +63,8 @@ def project(tmp_path, warm):
     shutil.copytree(RECORDED, tmp_path / "trials/recorded")
     shutil.copy("with_trainer.py", "train.py")
     shutil.copy("ds_config.json", "ds.json")
+    (tmp_path / "finetune.sh").write_text("torchrun train.py")
+    (tmp_path / ".venv").symlink_to(sys.prefix)
     for path in ROOT.glob("trials/*.yaml"):
         job = yaml.safe_load(path.read_text())
         if isinstance(job["model"], dict):

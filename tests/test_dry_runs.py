@@ -7,7 +7,7 @@ from autotune.knobs.build import build_trial
 from autotune.launch import estimator
 from autotune.launch.estimator import Estimator
 from autotune.spec.units import GIB, MIB
-from autotune.tuning.local import probe
+from autotune.tuning.local import in_environment, probe
 from autotune.tuning.planner import Planner
 
 TINY_GPT2 = {"model_type": "gpt2", "n_embd": 64, "n_layer": 2, "n_head": 4, "vocab_size": 501}
@@ -22,6 +22,7 @@ def on_gpus(workers):
     def estimate(knobs=None, shortcuts=True, **options):
         job = {"model": WIDE, "gpu": "A100-80GB", "gpus": 4, "seq_len": 1024, "baseline": knobs or {}} | options
         inputs = Inputs.read(read_job(None, {"global_batch": job["gpus"]} | job))
+        inputs = in_environment(inputs, workers, None, lambda: None)
         planner = Planner(inputs, probe(workers, inputs, lambda: None), inputs.job.gpu.hardware(), Estimator(workers))
         space = planner.space()
         return planner.estimator(space.setup, space.baseline, shortcuts)
@@ -146,5 +147,5 @@ def test_fp16_applies_its_updates(on_gpus):
 def test_what_cannot_be_dry_run_says_so(on_gpus, monkeypatch):
     assert "compiled code" in on_gpus({"compile": True}, model=TINY).caveat
     assert "depends on the data" in on_gpus(model=TINY_MOE | {"experts_implementation": "eager"}).reason
-    monkeypatch.setattr(estimator, "TESTED_DEEPSPEED", "0.1.")
-    assert "tested with DeepSpeed 0.1.x" in on_gpus(model=TINY).caveat
+    monkeypatch.setattr(estimator, "NEWEST_TESTED_DEEPSPEED", "0.1")
+    assert "tested up to DeepSpeed 0.1," in on_gpus(model=TINY).caveat
