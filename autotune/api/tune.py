@@ -21,8 +21,9 @@ def tune(job: str | os.PathLike[str] | None = None, /, *, quiet: bool = False, *
     run = start_run(inputs, Progress(quiet))
     outcome = run.execute()
     result = Result(outcome, run.folder.path)
-    if run.budget.signal == signal.SIGTERM or (run.budget.signal and not outcome.best):
-        signal.raise_signal(run.budget.signal)  # the run is saved, and the caller must not go on to train
+    stopped_by = run.budget.signal
+    if stopped_by and (stopped_by != signal.SIGINT or not outcome.best):
+        signal.raise_signal(stopped_by)  # the run is saved, and the caller must not go on to train
     if outcome.status == "nothing_fits":
         raise NothingFits(result)
     if outcome.status == "failed":

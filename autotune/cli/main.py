@@ -6,7 +6,9 @@ import sys
 import typer
 
 from autotune.cli import doctor, estimate, export, plan, report, run, serve, sweep
+from autotune.report.streams import make_standard_streams_last
 from autotune.spec.errors import BadInput, RunFailed, explain
+from autotune.spec.signals import stop_signals
 
 app = typer.Typer(
     help="Find the fastest DeepSpeed config that fits your memory.",
@@ -29,7 +31,8 @@ app.command()(doctor.doctor)
 
 def main() -> None:
     """Runs the command line. An error that the user can act on is printed without a traceback."""
-    for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts background commands with the first ignored
+    make_standard_streams_last()
+    for number in stop_signals():
         signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="autotune")

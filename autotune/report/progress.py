@@ -1,6 +1,7 @@
 """What the terminal shows while a run goes on."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -8,6 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from autotune.knobs.registry import describe, knobs_in
+from autotune.report.streams import lasting
 from autotune.report.summary import describe_record
 from autotune.spec.data import Candidate
 from autotune.spec.record import Record
@@ -22,7 +24,10 @@ class Progress:
     """Prints a line per trial on standard error, and under them a line that says how far the run is."""
 
     def __init__(self, quiet: bool = False) -> None:
-        self._console = Console(stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        stream = lasting(sys.stderr) if sys.stderr else None  # Python has none if it was closed from the start
+        self._console = Console(
+            file=stream, stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True
+        )
         self._best_speed = 0.0
         self._live = Live(console=self._console, transient=True, auto_refresh=False)
 

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from autotune.spec.signals import stop_signals
 from autotune.spec.stop import TIME_UP, StopCause, StopReason
 
 _SECONDS_TO_WIND_UP = 3  # to stop the ranks and to write the answer
@@ -58,7 +59,7 @@ class Budget:
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM only set a flag, so they cannot strike while a record is half saved."""
+        """The stop signals only set a flag, so they cannot strike while a record is half saved."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -66,7 +67,7 @@ class Budget:
         def note(number: int, _: object) -> None:
             self.signal = signal.Signals(number)
 
-        before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+        before = {number: signal.signal(number, note) for number in stop_signals()}
         try:
             yield
         finally:
