@@ -1,7 +1,7 @@
 """`autotune sweep` and `autotune schedule`."""
 
-import signal
-import threading
+import math
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from autotune.inputs.sweep import Sweep
     from autotune.spec.sweep_summary import SweepSummary
     from autotune.store.sweep_folder import SweepFolder
+
+_MIN_SECONDS_TO_READ = 5  # so that even a sweep with no time reads its file, and writes a summary
 
 SweepFile = Annotated[str, typer.Argument(metavar="SWEEP.yaml", help="A sweep file.")]
 Until = Annotated[str | None, typer.Option(metavar="HH:MM", help="Deadline for everything, as a time of day.")]
@@ -33,10 +35,13 @@ def sweep(
     as_json: options.Json = False,
 ) -> None:
     """Run several jobs under one deadline. An unfinished sweep resumes."""
+    asked_at = time.time()
+    from autotune.service.stopping import stopped_by_signals
     from autotune.service.sweep import SweepRun
 
     found, folder = _read(file, job_options | {"until": until, "out": out})
-    summary = SweepRun(found, folder, _stopped_by_signals(), _say).execute()
+    with stopped_by_signals() as stop:
+        summary = SweepRun(found, folder, stop, _say).execute(asked_at=asked_at)
     if as_json:
         print(summary.model_dump_json(indent=2))
     else:
@@ -47,28 +52,29 @@ def sweep(
 def schedule(file: SweepFile, cron: Cron = None, timezone: Timezone = None, out: Out = None) -> None:
     """Repeat a sweep on its cron expression, until stopped."""
     from autotune.service.schedule import check_cron, keep_schedule
+    from autotune.service.stopping import stopped_by_signals
 
     found, folder = _read(file, {"cron": cron, "timezone": timezone, "out": out})
     check_cron(found, file)
-    keep_schedule(found, folder, _stopped_by_signals(), _say, lambda summary: _show(summary, folder))
+    with stopped_by_signals() as stop:
+        keep_schedule(found, folder, stop, _say, lambda summary: _show(summary, folder))
     raise typer.Exit(options.EXIT_STATUS["interrupted"])
 
 
 def _read(file: str, keys: dict[str, Any]) -> tuple["Sweep", "SweepFolder"]:
+    from autotune.inputs.job import parse_job
     from autotune.inputs.sweep import read_sweep
+    from autotune.inputs.transport import GaveUp, wait_for
+    from autotune.spec.errors import RunFailed
     from autotune.store.sweep_folder import SweepFolder
 
-    found = read_sweep(file, options.only_given(keys))
+    seconds = parse_job({"time": keys.get("time")}).time or math.inf
+    ends_at = time.monotonic() + max(seconds, _MIN_SECONDS_TO_READ)
+    try:
+        found = wait_for(lambda: read_sweep(file, options.only_given(keys)), lambda: time.monotonic() > ends_at)
+    except GaveUp:
+        raise RunFailed(f"{file}: the time was up while it was being read. Check it and its job files.") from None
     return found, SweepFolder(Path(found.out or Path("runs", Path(file).stem)))
-
-
-def _stopped_by_signals() -> threading.Event:
-    """Gives an event that Ctrl-C and SIGTERM set."""
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # From a thread, because the signal may come while this one holds the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    return stop
 
 
 def _say(text: str) -> None:

@@ -1,11 +1,14 @@
 """What a submitted job may do. The service's working directory is its `files` folder."""
 
+import json
 import os
 import urllib.parse
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.inputs.base.accelerate_file import ForbiddenLink
+from autotune.inputs.base.base_file import read_base
 from autotune.inputs.command.script_files import scripts_digest
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import Job
@@ -16,9 +19,12 @@ from autotune.inputs.transport import pack_job, unpack_job
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
 from autotune.spec.trial import OFF_IN_TRIALS
+from autotune.spec.units import MIB, format_size
 
 _THE_SERVICES_OWN = ("out", "ray_address", "nvme_path", "warm_start", "server")
-_ENDINGS_OF_PATHS = ("path", "file", "dir", "directory", "folder")
+_ENDINGS_OF_PATHS = ("path", "file", "dir", "directory", "folder", "paths", "files", "dirs")
+_NAMES_ANOTHER_MODEL = "backbone"  # transformers reads the config at the path or Hub id that this key gives
+_MAX_SWEEP_BYTES = 32 * MIB  # each job is stored with its files, so what the jobs share counts once for each
 
 
 class Forbidden(BadInput):
@@ -33,6 +39,7 @@ class Admission:
     webhook_hosts: tuple[str, ...] = ()
     ray_address: str | None = None
     nvme_path: str | None = None
+    max_job_seconds: float | None = None
 
     @property
     def own_keys(self) -> Config:
@@ -45,8 +52,9 @@ class Admission:
             inputs = Inputs.read(self._checked(content))
         except OSError as error:
             raise BadInput(f"A file that the job names cannot be read ({error.strerror}). Check its name.") from None
-        if isinstance(inputs.job.base, str) and inputs.base_file.source:
-            _check_inside("base", inputs.base_file.source.name)  # an Accelerate config may lead to another file
+        for key, text in _texts(inputs.model):
+            if key.rpartition(".")[2] == _NAMES_ANOTHER_MODEL:
+                _check_inside(f"model: {key}", text)
         if inputs.job.command and content.get("scripts") not in (None, scripts_digest(inputs.job.command)):
             raise BadInput("command: the script in the service's files folder differs from yours. Copy yours there.")
         if inputs.model.get("auto_map") and inputs.job.model == inputs.model and not self.allow_code:
@@ -62,11 +70,16 @@ class Admission:
         if host and host not in map(str.lower, self.webhook_hosts):
             raise Forbidden(f"webhook: the service may not call {host}. Start it with --webhook-host {host}.")
         jobs = {}
+        stored_bytes = 0
         for name, content in sweep.jobs.items():
             try:
                 jobs[name] = self.job(content)[1]
             except BadInput as error:
                 raise type(error)(f"job {name}: {error}") from None
+            stored_bytes += len(json.dumps(jobs[name]))
+            if stored_bytes > _MAX_SWEEP_BYTES:
+                limit = format_size(_MAX_SWEEP_BYTES)
+                raise BadInput(f"jobs: with their files they are larger than {limit}. Split the sweep.")
         return sweep.model_copy(update={"jobs": jobs})
 
     def _checked(self, content: Config) -> Job:
@@ -77,11 +90,12 @@ class Admission:
         job = unpack_job(content)
         for key in ("model", "base", "space"):
             name = getattr(job, key)
-            if isinstance(name, str) and name not in named_spaces():
+            is_ours = key == "space" and isinstance(name, str) and name in named_spaces()
+            if isinstance(name, str) and not is_ours:
                 _check_inside(key, name)
         if isinstance(job.base, dict):
             self._check_config(job.base)
-        return job
+        return _with_base_read(job)
 
     def _check_config(self, config: Config) -> None:
         used = {key: value for key, value in config.items() if key not in OFF_IN_TRIALS}
@@ -96,11 +110,25 @@ def _refuse_own_keys(content: Config) -> None:
             raise Forbidden(f"{key}: a submitted job cannot choose this. Leave it out.")
 
 
+def _with_base_read(job: Job) -> Job:
+    """Puts the base config's content in the job. An Accelerate config may name a file, which must be inside too."""
+    if job.base is None:
+        return job
+    try:
+        return job.model_copy(update={"base": read_base(job.base, may_read=_is_inside).config})
+    except ForbiddenLink as error:
+        raise Forbidden(f"base: {error} It is outside the service's files folder: copy it there.") from None
+
+
 def _check_inside(key: str, name: str) -> None:
     """Refuses a path outside the files folder. A Hub id passes, because as a path it is one within the folder."""
-    paths = (name, f"{name}/config.json")  # either may be a link that leads out
-    if "\0" in name or not all(Path(os.path.realpath(path)).is_relative_to(Path.cwd()) for path in paths):
+    paths = (Path(name), Path(name, "config.json"))  # either may be a link that leads out
+    if not all(map(_is_inside, paths)):
         raise Forbidden(f"{key}: '{name}' is outside the service's files folder. Give its content in the job instead.")
+
+
+def _is_inside(path: Path) -> bool:
+    return str(path).isprintable() and Path(os.path.realpath(path)).is_relative_to(Path.cwd())
 
 
 def _texts(value: object, key: str = "") -> Iterator[tuple[str, str]]:

@@ -18,18 +18,18 @@ from typing import IO, NamedTuple
 
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.transport import unpack_job
+from autotune.service.time_limit import GRACE_SECONDS, TimeLimit
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, RunFailed, is_full_disk
 from autotune.spec.outcome import Outcome
-from autotune.spec.stop import TIME_UP, StopCause
+from autotune.spec.stop import OUT_OF_TIME, TIME_UP, StopCause
 from autotune.store.run_folder import RunFolder
 from autotune.worker import processes
 
 _MAX_FRUITLESS_STARTS = 5  # in a row; a job that dies so often without a trial will never finish
 _POLL_SECONDS = 0.1
-_SECONDS_TO_STOP = 20.0  # to stop the ranks and to write the answer
-_MAX_SHARE_TO_STOP = 0.1  # of a short deadline
-_NO_TIME = 1e-6  # with this, a run takes no device and answers from its records
+NO_TIME = 1e-6  # with this, a run takes no device and answers from its records
+_SECONDS_TO_ANSWER_FROM_RECORDS = 60.0
 
 
 class ExitStatus(enum.IntEnum):
@@ -57,48 +57,54 @@ class Ended:
     is_bad_input: bool = False
     cause: StopCause = StopCause.ERROR  # of the error
 
+    @property
+    def ran_out_of_time(self) -> bool:
+        """Whether the job would have gone on with more time."""
+        causes = self.outcome.stop_causes if self.outcome else [self.cause]
+        return any(cause in OUT_OF_TIME for cause in causes)
+
 
 def run_job(
-    content: Config, folder: Path, log: Path, stop: threading.Event, deadline: float = math.inf, echo: bool = False
+    content: Config, folder: Path, log: Path, stop: threading.Event, limit: TimeLimit | None = None, echo: bool = False
 ) -> Ended:
-    """Runs a job. A process that is killed is started again, and resumes. By `deadline`, it holds no device."""
+    """Runs a job within its limit. A process that is killed is started again, and resumes with the time that is left.
 
-    def start(seconds: float, stop: threading.Event, deadline: float) -> Exit:
-        keys = {"out": str(folder)}
-        if math.isfinite(seconds):
-            keys["time"] = f"{seconds:f}s"
-        ended = _run_once(content | keys, log, stop, deadline, echo)
-        if ended.status == ExitStatus.DISK_IS_FULL:  # the job is not to blame, and can go on later
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
-        return ended
-
+    Once the time is up, one last start answers from the job's records. It takes no device.
+    """
+    limit = limit or TimeLimit()
     fruitless = 0
-    while not stop.is_set() and (left := deadline - time.time()) > 0:
+    while not stop.is_set():
+        is_last_start = limit.has_passed
+        if is_last_start:
+            limit = TimeLimit(time.time(), _SECONDS_TO_ANSWER_FROM_RECORDS)
         records_before = _records_in(folder)
-        status, last_line = start(left - min(_SECONDS_TO_STOP, _MAX_SHARE_TO_STOP * left), stop, deadline)
+        status, last_line = _run_once(content | {"out": str(folder)}, log, stop, limit, echo)
+        if status == ExitStatus.DISK_IS_FULL:  # the job is not to blame, and can go on later
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
         if status in (ExitStatus.BAD_INPUT, ExitStatus.FAILED):
             return Ended(None, last_line, is_bad_input=status == ExitStatus.BAD_INPUT)
         if status == ExitStatus.ANSWERED:
             outcome = RunFolder(folder).outcome()
-            if outcome.status != "interrupted" or stop.is_set():  # else the signal was not ours
+            if outcome.status != "interrupted" or stop.is_set():  # else nobody asked for the job to end so
                 return Ended(outcome)
+        if stop.is_set():
+            break
+        has_something_to_tell = _records_in(folder) or RunFolder(folder).has_outcome()
+        if is_last_start or (limit.has_passed and not has_something_to_tell):
+            return Ended(None, TIME_UP.text, cause=StopCause.TIME_UP)
         if _records_in(folder) != records_before:
             fruitless = 0
         fruitless += 1
-        if fruitless == _MAX_FRUITLESS_STARTS:
+        if fruitless >= _MAX_FRUITLESS_STARTS and not limit.has_passed:
             return Ended(None, f"Its process died {fruitless} times without finishing a trial. See {log}")
-    if stop.is_set():
-        return Ended(None, "it was stopped", cause=StopCause.INTERRUPTED)
-    if _records_in(folder) and start(_NO_TIME, threading.Event(), math.inf).status == ExitStatus.ANSWERED:
-        return Ended(RunFolder(folder).outcome())
-    return Ended(None, TIME_UP.text, cause=StopCause.TIME_UP)
+    return Ended(None, "it was stopped", cause=StopCause.INTERRUPTED)
 
 
 def _records_in(folder: Path) -> int:
     return len(list(folder.glob("trials/*/record.json")))
 
 
-def _run_once(content: Config, log: Path, stop: threading.Event, deadline: float, echo: bool) -> Exit:
+def _run_once(content: Config, log: Path, stop: threading.Event, limit: TimeLimit, echo: bool) -> Exit:
     with (
         tempfile.TemporaryFile() as job,
         tempfile.TemporaryFile() as said,
@@ -108,27 +114,41 @@ def _run_once(content: Config, log: Path, stop: threading.Event, deadline: float
         job.write(json.dumps(content).encode())
         job.seek(0)
         written.seek(0, os.SEEK_END)
-        command = processes.python_command(__name__, str(os.getpid()))
+        told_end = limit.ends_at if limit.is_told else math.inf
+        command = processes.python_command(__name__, str(os.getpid()), str(told_end))
+        # With a session and streams of its own, it is not touched by what happens to our terminal.
         with subprocess.Popen(command, stdin=job, stdout=said, stderr=output, start_new_session=True) as process:
+            # In a thread, because the echo blocks for as long as its reader does not read.
+            watcher = threading.Thread(target=_hold_to_limit, args=(process, stop, limit))
             try:
-                _wait(process, stop, deadline, written if echo else None)
+                watcher.start()
+                _wait(watcher, written if echo else None)
             finally:
                 process.kill()
         said.seek(0)
         return Exit(process.returncode, said.read().decode(errors="replace").strip().rpartition("\n")[2])
 
 
-def _wait(process: subprocess.Popen[bytes], stop: threading.Event, deadline: float, echoed: IO[bytes] | None) -> None:
-    has_warned = False
-    while process.returncode is None and time.time() < deadline:
+def _hold_to_limit(process: subprocess.Popen[bytes], stop: threading.Event, limit: TimeLimit) -> None:
+    """Returns when the process has ended, by itself or by our signals."""
+    while process.returncode is None and not stop.is_set() and time.time() < limit.terminate_at:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_POLL_SECONDS)
+    process.terminate()
+    grace = limit.kill_at - time.time()
+    if stop.is_set():
+        grace = min(grace, GRACE_SECONDS)
+    try:
+        process.wait(grace)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+def _wait(watcher: threading.Thread, echoed: IO[bytes] | None) -> None:
+    while watcher.is_alive():
+        watcher.join(_POLL_SECONDS)
         if echoed:
             print(echoed.read().decode(errors="replace"), end="", file=sys.stderr, flush=True)
-        if stop.is_set() and not has_warned:
-            process.terminate()
-            has_warned = True
-            deadline = min(deadline, time.time() + _SECONDS_TO_STOP)
 
 
 def _main() -> int:
@@ -138,8 +158,12 @@ def _main() -> int:
     from autotune.report.progress import Progress
     from autotune.tuning.run import Run
 
+    ends_at = float(sys.argv[2])
     try:
-        Run(Inputs.read(unpack_job(json.load(sys.stdin))), Progress()).execute()
+        inputs = Inputs.read(unpack_job(json.load(sys.stdin)))
+        if math.isfinite(ends_at):  # what starting and reading took is part of the job's time
+            inputs = inputs.changed(time=max(NO_TIME, ends_at - time.time()))
+        Run(inputs, Progress()).execute()
     except (BadInput, RunFailed, OSError) as error:
         if is_full_disk(error):
             return ExitStatus.DISK_IS_FULL

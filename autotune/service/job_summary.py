@@ -5,7 +5,6 @@ from typing import Any
 from autotune.service.job_process import Ended
 from autotune.spec.data import Config
 from autotune.spec.outcome import Outcome
-from autotune.spec.stop import OUT_OF_TIME
 from autotune.spec.sweep_summary import Change, JobSummary
 
 
@@ -15,12 +14,8 @@ def summarise(job: JobSummary, ended: Ended, before: JobSummary | None) -> JobSu
     brought_an_answer = outcome is not None and outcome.status in ("ok", "nothing_fits")
     if job.has_answer and not brought_an_answer:  # more time came to nothing, so its first answer stands
         return job
-    if outcome:
-        found, causes = _fields_of(outcome), outcome.stop_causes
-    else:
-        found, causes = {"status": "failed", "reason": ended.error}, [ended.cause]
-    wants_more_time = any(cause in OUT_OF_TIME for cause in causes)
-    job = JobSummary(name=job.name, job=job.job, seconds=job.seconds, wants_more_time=wants_more_time, **found)
+    found = _fields_of(outcome) if outcome else {"status": "failed", "reason": ended.error}
+    job = JobSummary(name=job.name, job=job.job, seconds=job.seconds, wants_more_time=ended.ran_out_of_time, **found)
     return job.model_copy(update={"change": _change(before, job) if before else None})
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import sqlite3
 import threading
 import time
@@ -10,9 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autotune.inputs.sweep import Sweep
+from autotune.inputs.transport import unpack_job
 from autotune.service.job_process import run_job
+from autotune.service.max_time import allowed_seconds, blaming_max_time
 from autotune.service.state import State, Task, TaskStatus
 from autotune.service.sweep import SweepRun
+from autotune.service.time_limit import TimeLimit
 from autotune.service.windows import due
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, explain, is_full_disk
@@ -33,8 +37,9 @@ class Running(NamedTuple):
 class QueueRunner:
     """The service's two threads: one runs the queue, and one watches the schedules."""
 
-    def __init__(self, state: State, folder: Path, own_keys: Config) -> None:
+    def __init__(self, state: State, folder: Path, own_keys: Config, max_job_seconds: float | None = None) -> None:
         self._state, self._folder, self._own_keys = state, folder, own_keys
+        self._max_job_seconds = max_job_seconds
         self._closing = threading.Event()
         self._current = Running("", threading.Event())
 
@@ -48,10 +53,14 @@ class QueueRunner:
         try:
             yield
         finally:
-            self._closing.set()
-            self._current.stop.set()
+            self.close()
             for thread in threads:
                 thread.join()
+
+    def close(self) -> None:
+        """Stops what is running, and starts nothing more."""
+        self._closing.set()
+        self._current.stop.set()
 
     def cancel(self, id: str) -> None:
         """Cancels a task, and stops it if it is running."""
@@ -75,6 +84,9 @@ class QueueRunner:
             except (OSError, sqlite3.Error) as error:  # such as a full disk: the task stays queued
                 _log.error("%s", explain(error))
                 self._closing.wait(_SECONDS_AFTER_AN_ERROR)
+            except Exception:  # a service whose thread has died would accept jobs and never run them
+                _log.exception("The queue or a schedule could not go on, and is tried again")
+                self._closing.wait(_SECONDS_AFTER_AN_ERROR)
 
     def _work(self) -> None:
         task = self._state.take()
@@ -85,6 +97,7 @@ class QueueRunner:
         latest = self._state.task(task.id) or task  # it may have been cancelled since it was taken
         if self._closing.is_set() or latest.status == "cancelled":
             stop.set()
+        task = task.model_copy(update={"started_at": latest.started_at})
         is_bad_input = False
         try:
             status, reason = self._job(task, stop) if task.kind == "job" else self._sweep(task, stop)
@@ -102,7 +115,13 @@ class QueueRunner:
     def _job(self, task: Task, stop: threading.Event) -> tuple[TaskStatus, str | None]:
         folder, content = self.folder_of(task), self._state.content(task.id) | self._own_keys
         (folder / "logs").mkdir(parents=True, exist_ok=True)
-        ended = run_job(content, folder, folder / "logs" / "tuner.log", stop)
+        job = unpack_job(content)
+        seconds = allowed_seconds(job.time, self._max_job_seconds)
+        # From the job's first start, so that no restart gives it its time anew.
+        ends_at = (task.started_at or time.time()) + (seconds or math.inf)
+        limit = TimeLimit(ends_at, is_told=bool(job.time or job.trials))
+        ended = run_job(content, folder, folder / "logs" / "tuner.log", stop, limit)
+        ended = blaming_max_time(ended, folder, job.time, self._max_job_seconds)
         if ended.is_bad_input:
             raise BadInput(ended.error)
         if not ended.outcome:
@@ -114,15 +133,17 @@ class QueueRunner:
     def _sweep(self, task: Task, stop: threading.Event) -> tuple[TaskStatus, str | None]:
         sweep = Sweep(**self._state.content(task.id))
         sweep = sweep.model_copy(update={"jobs": {name: job | self._own_keys for name, job in sweep.jobs.items()}})
-        deadline = task.deadline or sweep.deadline(time.time(), task.created_at)
+        deadline = task.deadline or sweep.deadline(task.started_at or time.time(), task.created_at)
         if deadline <= time.time() and task.status == "queued":
             return "failed", "its window closed while the devices were busy"
         folder = SweepFolder(self._folder / "schedules" / task.schedule if task.schedule else self.folder_of(task))
+        folder.take_over()  # nobody is there to mend it, and it holds nothing of a user's
         # A restart must not give a sweep a new deadline, or a second run.
         stored = None if task.schedule else folder.summary()
-        summary = SweepRun(sweep, folder, stop).execute(stored.deadline if stored else deadline)
+        run = SweepRun(sweep, folder, stop, max_job_seconds=self._max_job_seconds)
+        summary = run.execute(stored.deadline if stored else deadline)
         if summary.status in ("ok", "failed"):
-            return summary.status, next(iter(summary.notes), None)
+            return summary.status, " ".join(summary.notes) or None
         return "cancelled", None
 
     def _keep_schedules(self) -> None:

@@ -1,5 +1,6 @@
 """The HTTP API."""
 
+import time
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -8,12 +9,11 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from autotune.inputs.job_schema import job_schema
 from autotune.inputs.text import file_limits
 from autotune.inputs.text.document import Document
-from autotune.inputs.text.files import decoded
-from autotune.inputs.text.json_text import first_character, parse_json
-from autotune.inputs.text.yaml_text import parse_yaml
 from autotune.service.admission import Admission
 from autotune.service.queue_runner import QueueRunner
+from autotune.service.request_body import as_bad_input, read_body
 from autotune.service.schedule import check_cron
+from autotune.service.shares import warning_for
 from autotune.service.state import Kind, State, Task
 from autotune.service.views import ScheduleView, TaskView, schedule_view, task_view
 from autotune.spec.units import format_size
@@ -52,9 +52,7 @@ async def _body(request: Request) -> bytes:
 
 
 def _document(body: Annotated[bytes, Depends(_body)]) -> Document:
-    text = decoded(body, "the request")
-    parse = parse_json if first_character(text) == "{" else parse_yaml
-    return parse(text, "the request")
+    return read_body(body)
 
 
 Body = Annotated[Document, Depends(_document)]
@@ -81,12 +79,18 @@ def make_router(state: State, runner: QueueRunner, admission: Admission) -> APIR
 
     @router.post("/jobs", **_takes(job_schema()))
     def submit_job(body: Body) -> Task:
-        return state.submit("job", *admission.job(body.content))
+        with as_bad_input():
+            name, content = admission.job(body.content)
+        return state.submit("job", name, content)
 
     @router.post("/sweeps", **sweep_body)
     def submit_sweep(body: Body) -> Task:
-        sweep = admission.sweep(body)
-        return state.submit("sweep", sweep.name, sweep.model_dump(mode="json"))
+        """The answer's `reason` warns of a sweep that has too little time for its jobs."""
+        with as_bad_input():
+            sweep = admission.sweep(body)
+            content, now = sweep.model_dump(mode="json"), time.time()
+            warning = warning_for(sweep, sweep.deadline(now) - now, admission.max_job_seconds)
+        return state.submit("sweep", sweep.name, content).model_copy(update={"reason": warning})
 
     def add_routes(kind: Kind, files: dict[str, File]) -> None:
         @router.get(f"/{kind}s", name=f"list {kind}s")
@@ -133,9 +137,11 @@ def make_router(state: State, runner: QueueRunner, admission: Admission) -> APIR
     @router.post("/schedules", **sweep_body)
     def add_schedule(body: Body) -> ScheduleView:
         """A sweep with a `cron`. Each of its runs appears under /sweeps."""
-        sweep = admission.sweep(body)
-        check_cron(sweep, body.name)
-        return schedule_view(state.add_schedule(sweep.model_dump(mode="json")))
+        with as_bad_input():
+            sweep = admission.sweep(body)
+            check_cron(sweep, body.name)
+            content = sweep.model_dump(mode="json")
+        return schedule_view(state.add_schedule(content))
 
     @router.get("/schedules")
     def list_schedules() -> list[ScheduleView]:

@@ -6,17 +6,26 @@ from collections.abc import Callable
 
 from autotune.inputs import clock
 from autotune.inputs.sweep import Sweep
+from autotune.service.shares import warning_for
 from autotune.service.sweep import SweepRun
 from autotune.service.windows import due, window_after
 from autotune.spec.atomic import write_json
+from autotune.spec.data import Data
 from autotune.spec.errors import BadInput, explain
 from autotune.spec.outcome import FORMAT
-from autotune.spec.sweep_summary import SweepSummary
-from autotune.store.stored import locked, read_stored_json
+from autotune.spec.sweep_summary import SweepSummary, UnixTime
+from autotune.store.stored import locked, read_if_stored
 from autotune.store.sweep_folder import SweepFolder
 
 # It looks at the clock rather than sleeping until the start, so a suspended machine or a corrected clock is no harm.
 _LOOK_SECONDS = 1.0
+
+
+class ScheduleState(Data):
+    """How far a schedule has come. It is stored as schedule.json."""
+
+    format: int = FORMAT
+    handled: UnixTime  # windows that start after this are still to come
 
 
 def check_cron(sweep: Sweep, source: str) -> None:
@@ -37,11 +46,17 @@ def keep_schedule(
     announced = None
 
     def save(handled: float) -> None:
-        write_json(state, {"format": FORMAT, "handled": handled})
+        write_json(state, ScheduleState(handled=handled))
 
     with locked(folder.path, "schedule", ".schedule.lock"):
-        handled = float(read_stored_json(state)["handled"]) if state.exists() else time.time()
+        folder.check()  # now, while someone is watching
+        stored = read_if_stored(state, ScheduleState)
+        handled = stored.handled if stored else time.time()
         save(handled)
+        first = window_after(sweep, handled)
+        warning = warning_for(sweep, first.end - first.start)
+        if warning:
+            say(f"Warning: {warning}")
         while not stop.is_set():
             found = due(sweep, handled, time.time())
             if found.missed:

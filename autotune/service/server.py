@@ -7,7 +7,8 @@ import os
 import secrets
 import socket
 import sqlite3
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +21,8 @@ from starlette.requests import ClientDisconnect
 from autotune.service.admission import Admission, Forbidden
 from autotune.service.queue_runner import QueueRunner
 from autotune.service.routes import make_router
-from autotune.service.state import Full, State
+from autotune.service.state import ADVICE_ON_DAMAGE, Full, State
+from autotune.service.stopping import stopped_by_signals
 from autotune.spec.errors import BadInput, explain
 from autotune.store.stored import locked
 
@@ -38,6 +40,7 @@ def serve(folder: Path, host: str, port: int, admission: Admission, say: Callabl
     """Runs the service in `folder`, until it is stopped."""
     folder = folder.resolve()
     with locked(folder, "service"), _listening(host, port) as listener:
+        is_queue_lost = not (folder / "service.db").exists() and (folder / "files").exists()
         state = State(folder / "service.db")
         given = os.environ.pop("AUTOTUNE_TOKEN", "").strip()  # so that no job inherits it
         token = given or _stored_token(folder / "token")
@@ -47,12 +50,35 @@ def serve(folder: Path, host: str, port: int, admission: Admission, say: Callabl
         address = f"http://{host_in_url}:{listener.getsockname()[1]}"
         say(f"Serving {folder} at {address}")
         say("The token is AUTOTUNE_TOKEN." if given else f"Token: {token}\nOpen {address}/#token={token}")
-        runner = QueueRunner(state, folder, admission.own_keys)
-        config = uvicorn.Config(
-            make_app(state, runner, admission, token), log_level="warning", timeout_graceful_shutdown=5
-        )
-        with runner.working():
-            uvicorn.Server(config).run([listener])
+        if is_queue_lost:
+            say(
+                "service.db was missing, so the queue and the schedules start empty. Earlier results are still in "
+                "their folders. To list them again, stop the service and restore that file."
+            )
+        runner = QueueRunner(state, folder, admission.own_keys, admission.max_job_seconds)
+        _run(make_app(state, runner, admission, token), listener, runner)
+
+
+def _run(app: FastAPI, listener: socket.socket, runner: QueueRunner) -> None:
+    """Answers requests and works through the queue, until a stop signal comes."""
+    server = _Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
+    with stopped_by_signals() as stop, runner.working():
+
+        def close_when_stopped() -> None:
+            stop.wait()
+            runner.close()  # at once, for the job must not wait for the last requests
+            server.should_exit = True
+
+        threading.Thread(target=close_when_stopped, daemon=True).start()
+        server.run([listener])
+
+
+class _Server(uvicorn.Server):
+    """A server that leaves the signals to us, because uvicorn's own list lacks SIGHUP."""
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
 
 
 def make_app(state: State, runner: QueueRunner, admission: Admission, token: str) -> FastAPI:
@@ -79,9 +105,18 @@ def make_app(state: State, runner: QueueRunner, admission: Admission, token: str
         status = next(status for kind, status in _STATUS_OF_ERRORS.items() if isinstance(error, kind))
         return JSONResponse({"detail": explain(error).encode(errors="replace").decode()}, status)
 
+    def answer_for_the_database(request: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"detail": f"The service's service.db is damaged ({error}). {ADVICE_ON_DAMAGE}"}, 503)
+
+    def answer_for_a_bug(request: Request, error: Exception) -> JSONResponse:
+        detail = f"The service failed on this request ({type(error).__name__}). Its output has the details."
+        return JSONResponse({"detail": detail}, 500)
+
     app.include_router(make_router(state, runner, admission), dependencies=[Depends(check_token)])
     for kind in _STATUS_OF_ERRORS:
         app.add_exception_handler(kind, answer)
+    app.add_exception_handler(sqlite3.DatabaseError, answer_for_the_database)
+    app.add_exception_handler(Exception, answer_for_a_bug)
     return app
 
 
@@ -96,7 +131,9 @@ def _listening(host: str, port: int) -> socket.socket:
 def _stored_token(path: Path) -> str:
     """Gives a token that outlasts a restart, so that clients who are waiting can go on."""
     with contextlib.suppress(FileNotFoundError):
-        token = path.read_text().strip()
+        token = path.read_text(errors="replace").strip()
+        if not token.isascii() or not token.isprintable():
+            raise BadInput(f"{path}: is damaged. Delete it, and the service makes a new token.")
         if token:
             return token
     path.touch(0o600)

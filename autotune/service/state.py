@@ -10,13 +10,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from autotune.inputs.sweep import Sweep
+from autotune.service.windows import window_after
 from autotune.spec.data import Config, Data
-from autotune.spec.errors import BadInput
+from autotune.spec.errors import BadInput, explain, is_full_disk
 from autotune.spec.outcome import FORMAT
+from autotune.spec.sweep_summary import UnixTime
 
 # These are far above real use. They keep a client that has gone wrong from filling the disk.
 MAX_WAITING = 100
 MAX_SCHEDULES = 100
+ADVICE_ON_DAMAGE = (
+    "Restore it, or move it away and start the service again with an empty queue and no schedules. "
+    "The results stay in their folders."
+)
 Kind = Literal["job", "sweep"]
 TaskStatus = Literal["queued", "running", "ok", "nothing_fits", "failed", "cancelled"]
 
@@ -44,10 +51,10 @@ class Task(Data):
     status: TaskStatus
     reason: str | None = None
     schedule: str | None = None  # that started it
-    created_at: float
-    started_at: float | None = None
-    ended_at: float | None = None
-    deadline: float | None = None  # the end of its schedule's window
+    created_at: UnixTime
+    started_at: UnixTime | None = None
+    ended_at: UnixTime | None = None
+    deadline: UnixTime | None = None  # the end of its schedule's window
     is_bad_input: bool = False  # it failed on what only its model or the devices could show
 
 
@@ -56,8 +63,8 @@ class StoredSchedule(Data):
 
     id: str
     content: Config
-    handled: float  # windows that start after this are still to come
-    missed: float | None  # the latest start that was missed
+    handled: UnixTime  # windows that start after this are still to come
+    missed: UnixTime | None  # the latest start that was missed
 
 
 class State:
@@ -72,8 +79,28 @@ class State:
             if found > FORMAT:
                 raise BadInput(f"{path}: has format {found}, from a newer release. Upgrade deepspeed-autotune.")
             self._database.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT};")
+            self._check_rows()
+        except BadInput:
+            raise
         except sqlite3.DatabaseError as error:
-            raise BadInput(f"{path}: cannot be opened ({error}). Restore it, or give another --out.") from None
+            if is_full_disk(error):
+                raise BadInput(explain(error)) from None
+            raise BadInput(f"{path}: cannot be opened ({error}). {ADVICE_ON_DAMAGE}") from None
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise BadInput(f"{path}: is damaged. {ADVICE_ON_DAMAGE}") from None
+
+    def _check_rows(self) -> None:
+        """Reads all that the service will need, so that damage shows at the start and not in a request."""
+        if self._database.execute("PRAGMA quick_check").fetchone()[0] != "ok":
+            raise sqlite3.DatabaseError("its pages are damaged")
+        for task in self._tasks(""):
+            if task.status in ("queued", "running"):
+                self.content(task.id)
+        for schedule in self.schedules():
+            sweep = Sweep(**schedule.content)
+            if not sweep.cron:
+                raise ValueError(schedule.id)
+            window_after(sweep, schedule.handled)
 
     def submit(self, kind: Kind, name: str, content: Config) -> Task:
         """Adds a task to the end of the queue."""

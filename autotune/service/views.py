@@ -13,7 +13,7 @@ from autotune.spec.errors import BadInput
 from autotune.spec.record import Record
 from autotune.spec.sweep_summary import JobSummary
 from autotune.store.stored import read_stored
-from autotune.store.sweep_folder import SweepFolder
+from autotune.store.sweep_folder import DamagedSummary, SweepFolder
 
 _MAX_LINES = 200  # a client polls often, so it misses none
 
@@ -37,6 +37,7 @@ class TaskView(Task):
     best_tokens_per_s: float | None = None
     latest: list[TrialLine] = []
     jobs: list[JobSummary] = []  # of a sweep
+    notes: list[str] = []  # of a sweep, such as a warning that it has too little time
     has_ds_config: bool = False
     has_report: bool = False
 
@@ -62,13 +63,18 @@ def task_view(task: Task, folder: Path) -> TaskView:
             lines.append(_line(path, path.stat().st_mtime_ns))
     launched = [line for line in lines if line.launched]
     speeds = [line.tokens_per_s for line in launched if line.tokens_per_s and line.purpose == "search"]
-    summary = SweepFolder(folder).summary() if task.kind == "sweep" else None
+    try:
+        summary = SweepFolder(folder).summary() if task.kind == "sweep" else None
+        notes = summary.notes if summary else []
+    except DamagedSummary:
+        summary, notes = None, [f"Its summary.json in {folder} is damaged. Restore it, or submit the sweep again."]
     return TaskView(
         **dict(task),
         trials=len(launched),
         best_tokens_per_s=None if summary else max(speeds, default=None),
         latest=[] if summary else launched[-_MAX_LINES:],
         jobs=summary.jobs if summary else [],
+        notes=notes,
         has_ds_config=(folder / "ds_config.json").exists(),
         has_report=(folder / "report.html").exists(),
     )

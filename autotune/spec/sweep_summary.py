@@ -1,9 +1,17 @@
 """How a sweep went: the content of summary.json, which is also what it resumes from."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from autotune.spec.data import Candidate, Data
 from autotune.spec.outcome import FORMAT, SpeedUp
+
+# A summary may have been edited, and these hold it to what can be shown as a date or used as a path.
+UnixTime = Annotated[float, Field(ge=0, le=2**37)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+FolderName = Annotated[str, Field(pattern=r"^[^./\x00][^/\x00]*$", max_length=250)]
+EarlierRun = Annotated[str, Field(pattern=r"^history/[^./\x00][^/\x00]*$", max_length=250)]
 
 
 class Change(Data):
@@ -20,11 +28,11 @@ class Change(Data):
 class JobSummary(Data):
     """One job's line in the summary."""
 
-    name: str
+    name: FolderName
     status: Literal["waiting", "ok", "nothing_fits", "interrupted", "failed"] = "waiting"
     reason: str | None = None
     wants_more_time: bool = False
-    seconds: float = 0.0
+    seconds: Amount = 0.0
     trials: int = 0
     tokens_per_s: float | None = None
     peak_bytes: int | None = None
@@ -47,10 +55,10 @@ class SweepSummary(Data):
     format: int = FORMAT
     name: str
     status: Literal["running", "ok", "failed", "interrupted"]  # failed: some job has no answer
-    started_at: float  # Unix time
-    deadline: float
-    ended_at: float | None = None
-    last_run: str | None = None  # its folder, within this one
+    started_at: UnixTime
+    deadline: UnixTime
+    ended_at: UnixTime | None = None
+    last_run: EarlierRun | None = None  # its folder, within this one
     jobs: list[JobSummary]
     notes: list[str] = []
 

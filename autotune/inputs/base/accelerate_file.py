@@ -1,7 +1,8 @@
 """Accelerate's launch config, as the DeepSpeed config that `accelerate launch` would train with."""
 
 import copy
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from autotune.inputs.text.files import read_json_or_yaml
 from autotune.spec.data import Config, get_key, set_key
 from autotune.spec.deepspeed_keys import GLOBAL_BATCH_KEY, MICRO_BATCH_KEY, ZERO, nearest_key
 from autotune.spec.errors import BadInput, suggest
+
+PathRule = Callable[[Path], bool]  # tells whether a file may be read
 
 _SECTION = "deepspeed_config"
 _LINK = "deepspeed_config_file"
@@ -38,17 +41,21 @@ _TOP_LEVEL_KEYS = ("mixed_precision", _SECTION, "num_processes")  # those that w
 _PRECISIONS = ("no", "bf16", "fp16", "fp8")
 
 
+class ForbiddenLink(BadInput):
+    """An Accelerate config names a file that may not be read."""
+
+
 def is_accelerate_config(content: Config) -> bool:
     """Tells an Accelerate config from a DeepSpeed config."""
     return any(key in content for key in ("distributed_type", "compute_environment", _SECTION))
 
 
-def deepspeed_config_of(launch: Document) -> tuple[Document, list[str]]:
+def deepspeed_config_of(launch: Document, may_read: PathRule) -> tuple[Document, list[str]]:
     """Gives the DeepSpeed config, with each key placed in the file that it came from, and the warnings."""
     _check_uses_deepspeed(launch)
     settings = _settings(launch)
     is_linked = _LINK in settings
-    config = _linked_config(launch, str(settings[_LINK])) if is_linked else _default_config(launch.name)
+    config = _linked_config(launch, str(settings[_LINK]), may_read) if is_linked else _default_config(launch.name)
     for name, (key, _) in _SETTINGS.items():
         if name in settings:
             _put(config, key, settings[name], launch, f"{_SECTION}.{name}")
@@ -86,19 +93,27 @@ def _default_config(name: str) -> Document:
     return Document(name, config)
 
 
-def _linked_config(launch: Document, link: str) -> Document:
-    # Accelerate looks from the working folder, which need not be the one that the tuner starts in.
-    path = Path(link).expanduser()
-    if not path.is_file():
-        path = Path(launch.name).parent / link
-    if not path.is_file():
-        cause = f"'{link}' is neither in the working folder nor beside this file"
-        raise BadInput(launch.about(_LINK_KEY, f"{cause}. Correct the path, or give that file as --base."))
-    linked = read_json_or_yaml(path)
+def _linked_config(launch: Document, link: str, may_read: PathRule) -> Document:
+    linked = read_json_or_yaml(_linked_path(launch, link, may_read))
     if is_accelerate_config(linked.content):
         raise BadInput(launch.about(_LINK_KEY, f"'{link}' is another Accelerate config. Name a DeepSpeed config."))
     config = {"gradient_accumulation_steps": 1} | copy.deepcopy(linked.content)
     return Document(linked.name, config, dict(linked.places))
+
+
+def _linked_path(launch: Document, link: str, may_read: PathRule) -> Path:
+    """Finds the file that `link` names. A path that may not be read is not even looked for."""
+    # Accelerate looks from the working folder, which need not be the one that the tuner starts in.
+    expanded = os.path.expanduser(link) if link.isprintable() else link  # noqa: PTH111 (Path's raises for no such user)
+    places = [Path(expanded), Path(launch.name).parent / expanded]
+    allowed = [path for path in places if may_read(path)]
+    for path in allowed:
+        if os.path.isfile(path):  # noqa: PTH113 (Path's raises for a name that is too long)
+            return path
+    if not allowed:
+        raise ForbiddenLink(launch.about(_LINK_KEY, f"'{link}' may not be read."))
+    cause = f"'{link}' is neither in the working folder nor beside this file"
+    raise BadInput(launch.about(_LINK_KEY, f"{cause}. Correct the path, or give that file as --base."))
 
 
 def _put(config: Document, key: str, value: Any, launch: Document, source: str) -> None:

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.inputs.base.accelerate_file import deepspeed_config_of, is_accelerate_config
+from autotune.inputs.base.accelerate_file import PathRule, deepspeed_config_of, is_accelerate_config
 from autotune.inputs.base.base_config import stock_config
 from autotune.inputs.base.normalize import normalized
 from autotune.inputs.base.warnings import findings
@@ -32,15 +32,18 @@ class BaseFile:
         return _blamed(self.source or Document(self.name, self.config), error)
 
 
-def read_base(base: str | Config | None) -> BaseFile:
-    """Reads a DeepSpeed or an Accelerate config, given by its path or its content. None gives the stock config."""
+def read_base(base: str | Config | None, may_read: PathRule = lambda _: True) -> BaseFile:
+    """Reads a DeepSpeed or an Accelerate config, given by its path or its content. None gives the stock config.
+
+    `may_read` is asked before any file that the config itself names is touched.
+    """
     if base is None:
         return BaseFile("base", stock_config())
     given = Document("base", base) if isinstance(base, dict) else read_json_or_yaml(Path(base))
     source = given
     warnings: list[str] = []
     if is_accelerate_config(given.content):
-        source, warnings = deepspeed_config_of(given)
+        source, warnings = deepspeed_config_of(given, may_read)
     _check_is_deepspeed_config(source)
     source = _placed_by_new_names(source)
     try:
