@@ -1,12 +1,14 @@
 """`autotune.plan`."""
 
 import os
+import signal
+import time
 from typing import Any
 
-from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import read_job
 from autotune.spec.prediction import PlanAnswer
-from autotune.tuning.planning import parse_find, plan_job
+from autotune.tuning.planning import Planning, parse_find
+from autotune.tuning.reading import read_in_time
 
 
 def plan(job: str | os.PathLike[str] | None = None, /, *, find: str | None = None, **options: Any) -> PlanAnswer:
@@ -14,5 +16,10 @@ def plan(job: str | os.PathLike[str] | None = None, /, *, find: str | None = Non
 
     `find` may be "gpus" for the fewest devices that would fit, or "seq_len" for the longest sequence.
     """
+    started = time.monotonic()
     wanted = parse_find(find)
-    return plan_job(Inputs.read(read_job(job, options)), wanted)
+    planning = Planning(read_in_time(read_job(job, options), started), wanted, started)
+    answer = planning.execute()
+    if planning.budget.signal:
+        signal.raise_signal(planning.budget.signal)  # the plan is saved, and the caller must not go on
+    return answer

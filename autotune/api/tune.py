@@ -2,13 +2,14 @@
 
 import os
 import signal
+import time
 from typing import Any
 
 from autotune.api.result import NothingFits, Result
-from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import read_job
 from autotune.report.progress import Progress
 from autotune.spec.errors import RunFailed
+from autotune.tuning.reading import read_in_time
 from autotune.tuning.start import start_run
 
 
@@ -17,8 +18,9 @@ def tune(job: str | os.PathLike[str] | None = None, /, *, quiet: bool = False, *
 
     `job` is a job file, and `options` are its keys, which win over it. Ctrl-C returns the best so far.
     """
-    inputs = Inputs.read(read_job(job, options))
-    run = start_run(inputs, Progress(quiet))
+    started = time.monotonic()
+    inputs = read_in_time(read_job(job, options), started)
+    run = start_run(inputs, Progress(quiet), started=started)
     outcome = run.execute()
     result = Result(outcome, run.folder.path)
     stopped_by = run.budget.signal

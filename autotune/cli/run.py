@@ -1,5 +1,6 @@
 """`autotune run`."""
 
+import time
 from typing import Any
 
 import typer
@@ -33,12 +34,14 @@ def run(
 
     Without a model or a script, tunes a small built-in job.
     """
-    from autotune.inputs.inputs import Inputs
+    started = time.monotonic()  # before the imports, which are slow on a network file system
+
     from autotune.inputs.job import read_job
     from autotune.report import summary
     from autotune.report.progress import Progress
     from autotune.report.terminal import print_answer
     from autotune.tuning import demo
+    from autotune.tuning.reading import read_in_time
     from autotune.tuning.start import start_run
 
     if "command" in context.meta:
@@ -46,11 +49,11 @@ def run(
     is_demo = job is None and "model" not in job_options and "command" not in job_options
     if is_demo:
         job_options = demo.JOB | job_options
-    inputs = Inputs.read(read_job(job, job_options))
+    inputs = read_in_time(read_job(job, job_options), started)
     progress = Progress()
     if is_demo:
         progress.say("No model was given, so this tunes a small built-in job. Give --model to tune yours.")
-    search = start_run(inputs, progress, cpu_ranks=_DEMO_CPU_RANKS if is_demo else 1)
+    search = start_run(inputs, progress, cpu_ranks=_DEMO_CPU_RANKS if is_demo else 1, started=started)
     outcome = search.execute()
     if as_json:
         print(outcome.model_dump_json(indent=2))
@@ -60,4 +63,5 @@ def run(
         print_answer(summary.headline(outcome), [*summary.sections(outcome), files])
     if outcome.status == "failed":
         typer.echo(f"Error: no answer: {outcome.reason}", err=True)
-    raise typer.Exit(options.EXIT_STATUS[outcome.status])
+    # A run that had finished keeps its status, even if this start of it was interrupted.
+    raise typer.Exit(options.EXIT_STATUS["interrupted" if search.budget.signal else outcome.status])

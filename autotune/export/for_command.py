@@ -26,10 +26,15 @@ _OWN_PATH = re.compile(
 def bundle(winner: Winner, folder: Path) -> Bundle:
     """Gives the changed copies, their diff, and the user's command with the changes."""
     script = winner.setup.script
-    if not script or not script.origin:
+    if not script:
         raise BadInput(
             "for: this run tuned a model, and has no command of yours to change. "
             "Export it for your framework, as with --for trainer, or tune your command: autotune run -- COMMAND"
+        )
+    if not script.origin:
+        raise BadInput(
+            "for: this run's command was only in its job.json, which is missing or damaged. "
+            "Restore that file, or export for your framework, as with --for trainer."
         )
     if not Path(script.origin.folder).is_dir():
         raise BadInput(f"for: your files were in {script.origin.folder}, which is not here. Export where it was tuned.")

@@ -1,15 +1,22 @@
 """Chooses the environment in which workers run, and refuses one that is too old."""
 
+import contextlib
 import json
 import subprocess
 import sys
+import tempfile
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from autotune.spec.errors import BadInput
 from autotune.spec.versions import OLDEST, version_numbers
+from autotune.worker import processes
 
 _NEEDED = ("torch", "deepspeed")  # a plain DeepSpeed script does without the others
 _MAX_SECONDS = 120  # it imports no library, but a network file system can be very slow
+_CHECK_SECONDS = 0.02
+_SECONDS_TO_DIE = 1
 # Any Python can run this, so that an old one gets as far as telling its version.
 _DESCRIBE = """
 import sys
@@ -63,19 +70,41 @@ class Environment:
                 )
 
 
-def describe_environment(python: str, key: str) -> Environment:
-    """Asks an interpreter what it has. An error names the job's `key`."""
+def describe_environment(python: str, key: str, check: Callable[[], None] = lambda: None) -> Environment:
+    """Asks an interpreter what it has. An error names the job's `key`. `check` is called meanwhile, and may raise."""
     libraries = [name for name in OLDEST if name != "python"]
     try:
-        answer = subprocess.run(
-            [python, "-c", _DESCRIBE, *libraries],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=True,
-            timeout=_MAX_SECONDS,
-        )
-        return Environment(*json.loads(answer.stdout.splitlines()[-1]))
+        answer = _output_of([python, "-c", _DESCRIBE, *libraries], check)
+        return Environment(*json.loads(answer.splitlines()[-1]))
+    except subprocess.TimeoutExpired:
+        raise BadInput(
+            f"{key}: {python} gave no answer in {_MAX_SECONDS} s. Check that it starts, or give another with --python."
+        ) from None
     except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError):
         raise BadInput(
             f"{key}: {python} does not run as a Python interpreter. Give what `which python` prints where you train."
         ) from None
+
+
+def _output_of(command: list[str], check: Callable[[], None]) -> bytes:
+    give_up_at = time.monotonic() + _MAX_SECONDS
+    # The output goes to a file, because a pipe stays open for as long as any child of the command lives.
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.DEVNULL)
+        try:
+            while process.poll() is None:
+                check()
+                if time.monotonic() > give_up_at:
+                    raise subprocess.TimeoutExpired(command, _MAX_SECONDS)
+                time.sleep(_CHECK_SECONDS)
+        finally:
+            if process.returncode is None:
+                processes.kill_tree(process.pid)
+                # One that is stuck on a network file system dies only when that answers.
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_SECONDS_TO_DIE)
+        if process.returncode:
+            check()  # Ctrl-C reaches the command too, and then it is not to blame
+            raise subprocess.CalledProcessError(process.returncode, command)
+        output.seek(0)
+        return output.read()

@@ -90,6 +90,7 @@ class Estimator:
         key = request.model_dump_json()
         if key in self._done:
             return self._done[key]
+        self._check()
         worker = self._workers.start(calls.DRY_RUN, request)
         started = time.monotonic()
 
@@ -100,6 +101,9 @@ class Estimator:
 
         try:
             self._done[key] = worker.answer(check)
+        except RunFailed:
+            self._check()  # a scheduler signals all of a job's processes, and then the config is not to blame
+            raise
         finally:
             worker.kill()
         return self._done[key]

@@ -41,12 +41,21 @@ class Advisor:
     """Learns from each trial, has more candidates dry-run, and proposes the next trial."""
 
     def __init__(
-        self, space: Space, estimating: Estimating, cores: Callable[[], int], earlier: list[Record] | None = None
+        self,
+        space: Space,
+        estimating: Estimating,
+        cores: Callable[[], int],
+        earlier: list[Record] | None = None,
+        check: Callable[[], None] = lambda: None,
     ) -> None:
-        """`cores` is how many dry runs may go on now. `earlier` are a similar job's trials, fastest first."""
+        """`cores` is how many dry runs may go on now. `earlier` are a similar job's trials, fastest first.
+
+        `check` is called while the space is gone through, and may raise to end that.
+        """
         self.space, self._cores = space, cores
         self.gate = Gate(space.setup)
-        self.explorer = Explorer(space, estimating, self.gate.load, cores)
+        self.explorer = Explorer(space, estimating, self.gate.load, cores, check)
+        self._check = check
         self._earlier = earlier or []
         self._records: list[Record] = []  # of launched trials
         self._best: Record | None = None
@@ -290,6 +299,7 @@ class Advisor:
         """Where no dry run can be made, Optuna steers by the trials alone."""
 
         def is_new_and_valid(candidate: Candidate) -> bool:
+            self._check()  # this may be asked about millions
             return self._is_new(candidate) and not self.space.why_not(candidate)
 
         seen = [study.observation_of(record) for record in self._records]

@@ -10,20 +10,29 @@ from autotune.predict import fit
 from autotune.search.advisor import Advisor
 from autotune.search.confirm import Confirmation, standing_confirmation
 from autotune.search.contender import Contender
+from autotune.search.earlier_answer import earlier_effects
 from autotune.search.effects import alternatives, front, knob_effects
 from autotune.spec.data import Config
 from autotune.spec.notes import Note, NoteKind, note_fields, notes_of
 from autotune.spec.optimizers import change_of_algorithm, optimizer_in
-from autotune.spec.outcome import Best, Closest, Outcome, RunStatus
+from autotune.spec.outcome import Best, Closest, Effect, Outcome, RunStatus
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
 from autotune.spec.stop import StopCause, StopReason
 
 
 def conclude(
-    advisor: Advisor, records: list[Record], reason: StopReason, status: RunStatus | None, advice: list[str]
+    advisor: Advisor,
+    records: list[Record],
+    reason: StopReason,
+    status: RunStatus | None,
+    advice: list[str],
+    earlier: Outcome | None = None,
 ) -> Outcome:
-    """Gives the run's answer. `status` is given where the way that the run ended decides it."""
+    """Gives the run's answer. `status` is given where the way that the run ended decides it.
+
+    `earlier` is the answer of an earlier start, whose dry runs may have shown effects that the advisor's do not.
+    """
     space = advisor.space
     confirmation = standing_confirmation(space, records)
     searched = _search_records(space, records)
@@ -40,7 +49,8 @@ def conclude(
     winner = confirmation.winner()
     if not winner:
         return _without_a_winner(space, outcome, status, advice)
-    return _with_winner(advisor, confirmation, winner, outcome).model_copy(update={"status": status or "ok"})
+    outcome = _with_winner(advisor, confirmation, winner, outcome, earlier_effects(earlier, winner.found))
+    return outcome.model_copy(update={"status": status or "ok"})
 
 
 def _search_records(space: Space, records: list[Record]) -> list[Record]:
@@ -55,7 +65,9 @@ def _baseline_record(space: Space, searched: list[Record]) -> Record | None:
     return max(tries, key=lambda record: record.finished, default=None)
 
 
-def _with_winner(advisor: Advisor, confirmation: Confirmation, winner: Contender, outcome: Outcome) -> Outcome:
+def _with_winner(
+    advisor: Advisor, confirmation: Confirmation, winner: Contender, outcome: Outcome, known_effects: list[Effect]
+) -> Outcome:
     space, record = advisor.space, winner.summary()
     config = build_config(space.setup, record.knobs)
     best = Best(
@@ -66,7 +78,7 @@ def _with_winner(advisor: Advisor, confirmation: Confirmation, winner: Contender
         same_model=confirmation.same_model(winner) or "not checked",
     )
     sound = [record for record in outcome.trials if record.status != "wrong"]
-    effects = knob_effects(advisor, winner.found, sound, confirmation.noise().deviation)
+    effects = knob_effects(advisor, winner.found, sound, confirmation.noise().deviation, known_effects)
 
     notes = notes_of(outcome)
     change = change_of_algorithm(optimizer_in(best.knobs), optimizer_in(space.baseline))

@@ -12,6 +12,7 @@ from autotune.spec.stop import TIME_UP, StopCause, StopReason
 
 _SECONDS_TO_WIND_UP = 3  # to stop the ranks and to write the answer
 _MAX_SHARE_TO_WIND_UP = 0.1  # of a very short deadline
+_SECONDS_TO_OBEY = 5  # after a stop, for trials to end and for what is left to be recorded
 
 
 class Stopped(Exception):
@@ -25,12 +26,20 @@ class Stopped(Exception):
 class Budget:
     """The trials and the time that a run may spend, and the signal that asked it to stop, if one has."""
 
-    def __init__(self, trials: int | None, seconds: float | None, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        trials: int | None,
+        seconds: float | None,
+        clock: Callable[[], float] = time.monotonic,
+        started: float | None = None,
+    ) -> None:
+        """`started` is the clock's reading when the command began, if that was before now."""
         self.trials = trials
         self.seconds = seconds
         self.signal: signal.Signals | None = None
         self._clock = clock
-        self._started = clock()
+        self._started = clock() if started is None else started
+        self._overdue_at = math.inf
 
     @property
     def is_open_ended(self) -> bool:
@@ -50,12 +59,24 @@ class Budget:
         winding_up = min(_SECONDS_TO_WIND_UP, _MAX_SHARE_TO_WIND_UP * self.seconds)
         return self.seconds - winding_up - self.elapsed
 
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """Why the run must end now, or None if it may go on."""
+        if self.signal:
+            return StopReason.of(StopCause.INTERRUPTED, f"it was interrupted by {self.signal.name}")
+        return TIME_UP if self.seconds_left <= 0 else None
+
     def check(self) -> None:
         """Raises `Stopped` if the run must end now."""
-        if self.signal:
-            raise Stopped(StopReason.of(StopCause.INTERRUPTED, f"it was interrupted by {self.signal.name}"))
-        if self.seconds_left <= 0:
-            raise Stopped(TIME_UP)
+        reason = self.stop_reason
+        if reason:
+            raise Stopped(reason)
+
+    def is_overdue(self) -> bool:
+        """Tells whether winding up has taken too long. That is counted from the first call after the stop."""
+        if self.stop_reason:
+            self._overdue_at = min(self._overdue_at, time.monotonic() + _SECONDS_TO_OBEY)
+        return time.monotonic() > self._overdue_at
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:

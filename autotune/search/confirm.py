@@ -113,8 +113,18 @@ class Confirmation:
         """Gives the noise from run to run, pooled over the finalists and the baseline."""
         return Noise.pooled(self._running)
 
+    def firmness(self) -> tuple[bool, int, bool]:
+        """Gives what the winner rests on, to compare by: a proof of its fit, whole rounds, and a check of its loss."""
+        winner = self.winner()
+        if not winner:
+            return False, 0, False
+        rounds = min(len(contender.runs) for contender in self._running)
+        return bool(winner.runs), rounds, bool(self.same_model(winner))
+
     def _enter(self, record: Record, search_ended: int) -> None:
-        contender = self.contenders[self._space.identity(record.knobs)]
+        contender = self.contenders.get(self._space.identity(record.knobs))
+        if not contender:  # its record from the search was lost
+            return
         if record.purpose == "check":
             contender.check = record
         if record.status == "wrong" or (record.purpose == "confirm" and record.status != "ok"):
@@ -215,10 +225,11 @@ def standing_confirmation(space: Space, records: list[Record]) -> Confirmation:
     if not before:
         return latest
     earlier = standing_confirmation(space, [record for record in records if record.number <= max(before)])
-    winner = None if earlier.next_trial() else earlier.winner()
-    if winner and not latest.contenders[space.identity(winner.found.knobs)].out:
-        return earlier
-    return latest
+    winner = earlier.winner()
+    if not winner or latest.contenders[space.identity(winner.found.knobs)].out:
+        return latest
+    is_complete = not earlier.next_trial()
+    return earlier if is_complete or earlier.firmness() > latest.firmness() else latest
 
 
 def check_trial(setup: Setup, knobs: Candidate) -> Trial:

@@ -1,6 +1,7 @@
 """Which knob matters: what each of the winner's values gains or costs, against another value."""
 
 import math
+from collections.abc import Sequence
 
 from autotune.knobs.families.optimizer import OPTIMIZER
 from autotune.knobs.families.zero import ZERO_STAGE
@@ -59,8 +60,10 @@ def _changed(space: Space, winner: Candidate, name: str, value: Value) -> Candid
     return {key: near[key] if key in may_change else winner.get(key, near[key]) for key in near}
 
 
-def knob_effects(advisor: Advisor, winner: Record, records: list[Record], between_runs: float) -> list[Effect]:
-    """Gives the effects by the search's records, and else by the advisor's dry runs. The largest comes first."""
+def knob_effects(
+    advisor: Advisor, winner: Record, records: list[Record], between_runs: float, known: Sequence[Effect] = ()
+) -> list[Effect]:
+    """Gives the effects by the search's records, else by the advisor's dry runs, else as `known`. Largest first."""
     space, model = advisor.space, SpeedModel(advisor.space, records)
     measured = {space.identity(record.knobs): record for record in records if record.speed}
     effects = []
@@ -91,6 +94,8 @@ def knob_effects(advisor: Advisor, winner: Record, records: list[Record], betwee
                 other_fits=other_fits,
             )
         )
+    shown = {effect.knob for effect in effects}
+    effects += [effect for effect in known if effect.knob not in shown]
     return sorted(effects, key=lambda effect: (not effect.is_clear, -abs(math.log(effect.speed_ratio))))
 
 

@@ -30,14 +30,23 @@ class Explorer:
     """Dry-runs candidates, each at most once, and keeps what it found."""
 
     def __init__(
-        self, space: Space, estimating: Estimating, load: Callable[[Estimate], float], cores: Callable[[], int]
+        self,
+        space: Space,
+        estimating: Estimating,
+        load: Callable[[Estimate], float],
+        cores: Callable[[], int],
+        check: Callable[[], None] = lambda: None,
     ) -> None:
-        """`load` is at most 1 for what fits. `cores` is how many dry runs may go on at once."""
+        """`load` is at most 1 for what fits. `cores` is how many dry runs may go on at once.
+
+        `check` is called while the space is gone through, and may raise to end that.
+        """
         self.space = space
         self.found: dict[Identity, Estimate] = {}
         self.failed: dict[Identity, tuple[Candidate, str]] = {}  # could not be dry-run, and why
         self.invalid = {space.identity(candidate): (candidate, reason) for candidate, reason in space.invalid}
         self._estimating, self._load, self._cores = estimating, load, cores
+        self._check = check
 
     def knows(self, candidate: Candidate) -> bool:
         """Tells whether the candidate has been looked at."""
@@ -82,6 +91,7 @@ class Explorer:
         wave: dict[Identity, Candidate] = {}
 
         def is_new(candidate: Candidate) -> bool:
+            self._check()  # this may be asked about millions
             if not allowed(candidate) or self.knows(candidate) or self.space.identity(candidate) in wave:
                 return False
             return not self.space.why_not(candidate)

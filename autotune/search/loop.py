@@ -3,6 +3,7 @@
 import math
 
 from autotune.knobs.build import build_trial
+from autotune.knobs.space import Space
 from autotune.search.advisor import Advisor, Proposal
 from autotune.search.confirm import MAX_FINALISTS, seconds_to_confirm
 from autotune.search.trials import Trials
@@ -34,6 +35,7 @@ class Search:
         self._crashed: list[Record] = []
         self._ran_out = False
         self._has_trained = False
+        self._had_ended = _has_ended(self._space, trials.records)
         for record in trials.records:
             if record.purpose == "search":
                 self._learn(record)
@@ -45,8 +47,13 @@ class Search:
             return self._search()
         finally:
             self._trials.cancel()
-            for proposal, refusal in self._advisor.ruled_out():
-                self._trials.skip(self._trial(proposal), refusal.status, refusal.reason)
+            self._record_ruled_out()
+
+    def _record_ruled_out(self) -> None:
+        for proposal, refusal in self._advisor.ruled_out():
+            if self._budget.is_overdue():  # on a slow disk; the next start finds the rest again
+                return
+            self._trials.skip(self._trial(proposal), refusal.status, refusal.reason)
 
     def _search(self) -> StopReason:
         while True:
@@ -81,7 +88,7 @@ class Search:
     def _start_more(self) -> StopReason | None:
         """Fills the free slots. Gives the reason if the search is to end instead."""
         trials = self._trials
-        if self._budget.is_open_ended and any(record.purpose != "search" for record in trials.records):
+        if self._budget.is_open_ended and self._had_ended:
             return StopReason.of(StopCause.ALREADY_ENDED, "it had already come to its end")
         while trials.running < trials.runner.slots:
             proposal = self._next(started=self._launched + trials.running)
@@ -141,3 +148,10 @@ class Search:
         has_repeated = len({record.reason for record in crashed}) < len(crashed)
         if (has_repeated or len(crashed) >= _MAX_CRASHES) and not self._has_trained:
             raise RunFailed(f"The workload is broken whatever the config: {crashed[-1].reason} (see {crashed[-1].log})")
+
+
+def _has_ended(space: Space, records: list[Record]) -> bool:
+    """Tells whether a confirmation has begun, and the search has since lost the record of no one in it."""
+    searched = {space.identity(record.knobs) for record in records if record.purpose == "search" and record.finished}
+    in_confirmation = {space.identity(record.knobs) for record in records if record.purpose != "search"}
+    return bool(in_confirmation) and in_confirmation <= searched

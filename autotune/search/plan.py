@@ -1,6 +1,7 @@
 """A search on dry runs alone, and its shortlist."""
 
 import contextlib
+import functools
 
 from autotune.knobs.families.model import COMPILE
 from autotune.knobs.families.offload import OFFLOADS
@@ -36,7 +37,8 @@ def plan_in(
     if not space.can_run:
         raise BadInput(f"Every config in this space is invalid: {space.invalid[-1][1]}.")
     setup, cores = space.setup, host_cores()
-    explorer = Explorer(space, estimating, lambda estimate: fit.share_of_limit(estimate, setup), lambda: cores)
+    load = functools.partial(fit.share_of_limit, setup=setup)
+    explorer = Explorer(space, estimating, load, lambda: cores, budget.check)
     with contextlib.suppress(Stopped):  # what was found by then is an answer too
         _explore(explorer, budget.trials or 0, wave=max(_MIN_WAVE, cores))
     if not _fitting(explorer):
@@ -47,7 +49,7 @@ def plan_in(
     baseline = _baseline(estimating, space)
     closest, advice = None, []
     if not shortlist:
-        closest = min(explorer.found.values(), key=lambda estimate: fit.share_of_limit(estimate, setup))
+        closest = min(explorer.found.values(), key=load)
         advice = what_dominates(closest, setup)
         with contextlib.suppress(Stopped):
             advice += what_would_fit(space, respace, estimating, global_batch)
@@ -63,7 +65,7 @@ def plan_in(
         dry_runs=len(explorer.found),
         setup=setup,
         advice=advice,
-        **note_fields(_notes(explorer, shortlist)),
+        **note_fields(_notes(explorer, shortlist) + _notes_on_stopping(budget)),
     )
 
 
@@ -143,6 +145,13 @@ def _speed_up(shortlist: list[Prediction], baseline: Prediction | None) -> float
     if not shortlist or not baseline or baseline.fits is False:
         return None
     return baseline.step_seconds / shortlist[0].step_seconds
+
+
+def _notes_on_stopping(budget: Budget) -> list[Note]:
+    reason = budget.stop_reason
+    if not reason:
+        return []
+    return [Note(NoteKind.NO_EVIDENCE, f"This plan was cut short, because {reason.text}. A full one may find more.")]
 
 
 def _notes(explorer: Explorer, shortlist: list[Prediction]) -> list[Note]:

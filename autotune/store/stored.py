@@ -17,6 +17,10 @@ from autotune.store.migrations import migrated
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
+class Damaged(BadInput):
+    """A stored file is not as any release wrote it."""
+
+
 def make_folder(folder: Path) -> None:
     """Makes a folder for output, or says why that cannot be done."""
     try:
@@ -58,10 +62,14 @@ def read_if_stored(path: Path, kind: type[Stored]) -> Stored | None:
 
 def read_stored_json(path: Path) -> Config:
     """Reads a stored file as it stands, and refuses one that is damaged or from a newer release."""
+    if not path.is_file():  # reading a pipe, for one, would never end
+        raise _damaged(path)
     try:
         content = dict(json.loads(path.read_bytes()))
         is_newer = content.get("format", FORMAT) > FORMAT
-    except (OSError, ValueError, TypeError):
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read ({error.strerror}). Make it readable, and try again.") from None
+    except (ValueError, TypeError, RecursionError):
         raise _damaged(path) from None
     if is_newer:
         raise BadInput(f"{path}: has format {content['format']}, from a newer release. Upgrade deepspeed-autotune.")
@@ -72,5 +80,5 @@ def _unwritable(folder: Path, error: OSError) -> BadInput:
     return BadInput(f"out: cannot write to {folder} ({error.strerror}). Give another --out.")
 
 
-def _damaged(path: Path) -> BadInput:
-    return BadInput(f"{path}: is damaged. Restore or delete that file, and run the same command again.")
+def _damaged(path: Path) -> Damaged:
+    return Damaged(f"{path}: is damaged. Restore or delete that file, and run the same command again.")

@@ -1,6 +1,5 @@
 """One plan, from a job to its folder."""
 
-import contextlib
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +12,10 @@ from autotune.report.page.plan import plan_page
 from autotune.report.page.render import render_page
 from autotune.search.budget import Budget, Stopped
 from autotune.spec.errors import BadInput, RunFailed, suggest
+from autotune.spec.notes import Note, NoteKind, note_fields, notes_of
 from autotune.spec.prediction import PlanAnswer
 from autotune.store.plan_folder import PlanFolder
+from autotune.tuning.earlier_plan import earlier_plan, hash_of_plan, is_poorer
 from autotune.tuning.planner import Planner, open_planner
 
 # The search is imported where it is used, because it loads Optuna, which bad input should not wait for.
@@ -23,6 +24,10 @@ Find = Literal["gpus", "seq_len"]
 
 _DRY_RUNS = 48  # two or three minutes for a 7B model on two cores
 _DRY_RUNS_AFTER_FINDING = 16  # at the edge of what fits, few configs are left to choose from
+_EARLIER_PLAN_IS_KEPT = Note(
+    NoteKind.NO_EVIDENCE,
+    "This is the plan that the folder already had, as this start looked at less. For a new one, give another --out.",
+)
 
 
 def parse_find(find: str | None) -> Find | None:
@@ -36,31 +41,62 @@ def parse_find(find: str | None) -> Find | None:
     raise BadInput(f"find: '{find}' cannot be found. {suggest(find, ['gpus', 'seq-len'])}")
 
 
-def plan_job(inputs: Inputs, find: Find | None) -> PlanAnswer:
+class Planning:
     """Searches on dry runs alone, and saves the answer with its report."""
-    folder = PlanFolder(inputs.folder() if inputs.job.out else Path(f"{inputs.folder()}-plan"))
-    folder.create()
-    usual_dry_runs = _DRY_RUNS_AFTER_FINDING if find else _DRY_RUNS
-    budget = Budget(inputs.job.trials or usual_dry_runs, inputs.job.time)
-    answer = None
-    # Dry runs go on in threads, which a KeyboardInterrupt would not reach.
-    with open_planner(inputs, budget.check) as planner, budget.catching_signals(), contextlib.suppress(Stopped):
-        from autotune.search.plan import plan_in
 
-        space = _space_to_plan_in(planner, find)
-        answer = plan_in(space, planner.space, planner.estimator, budget, inputs.fixed_global_batch)
-        answer = answer.model_copy(update={"find": find})
-        # If the time runs out in this last dry run, the answer stands without its timeline.
-        first = answer.closest or answer.shortlist[0]
-        answer = answer.model_copy(update={"timeline": planner.estimator.timeline(answer.setup, first.knobs)})
-    if budget.signal:
-        signal.raise_signal(budget.signal)
-    if not answer:
+    def __init__(self, inputs: Inputs, find: Find | None, started: float | None = None) -> None:
+        """`started` is the `time.monotonic` at the command's start, from which the job's time counts."""
+        usual_dry_runs = _DRY_RUNS_AFTER_FINDING if find else _DRY_RUNS
+        self.folder = PlanFolder(inputs.folder() if inputs.job.out else Path(f"{inputs.folder()}-plan"))
+        self.budget = Budget(inputs.job.trials or usual_dry_runs, inputs.job.time, started=started)
+        self._inputs = inputs
+        self._find = find
+
+    def execute(self) -> PlanAnswer:
+        """Plans to the end, or until it is stopped. A signal that comes before there is an answer is raised again."""
+        self.folder.create()
+        # Dry runs go on in threads, which a KeyboardInterrupt would not reach.
+        with self.budget.catching_signals():
+            answer = self._save_the_better(self._search())
+        if answer:
+            return answer
+        if self.budget.signal:
+            signal.raise_signal(self.budget.signal)
+            raise RunFailed(f"The plan was interrupted by {self.budget.signal.name} before it had an answer.")
         raise RunFailed("The time was up before the plan had an answer. Give more --time.")
-    page = folder.save_page(render_page(plan_page(answer)))
-    answer = answer.model_copy(update={"report": str(page)})
-    folder.save(answer)
-    return answer
+
+    def _search(self) -> PlanAnswer | None:
+        answer = None
+        try:
+            with open_planner(self._inputs, self.budget.check) as planner:
+                from autotune.search.plan import plan_in
+
+                space = _space_to_plan_in(planner, self._find)
+                answer = plan_in(space, planner.space, planner.estimator, self.budget, self._inputs.fixed_global_batch)
+                answer = answer.model_copy(update={"find": self._find})
+                # If it is stopped in this last dry run, the answer stands without its timeline.
+                first = answer.closest or answer.shortlist[0]
+                answer = answer.model_copy(update={"timeline": planner.estimator.timeline(answer.setup, first.knobs)})
+        except Stopped:
+            pass
+        except RunFailed:
+            if not self.budget.signal:  # a scheduler signals the workers too, which then fail
+                raise
+        return answer
+
+    def _save_the_better(self, answer: PlanAnswer | None) -> PlanAnswer | None:
+        earlier = earlier_plan(self.folder, self._inputs, self._find)
+        was_cut_short = self.budget.stop_reason is not None
+        if earlier and (not answer or is_poorer(answer, earlier, was_cut_short)):
+            kept = self._save(earlier)
+            return kept.model_copy(update=dict(note_fields([*notes_of(kept), _EARLIER_PLAN_IS_KEPT])))
+        return self._save(answer) if answer else None
+
+    def _save(self, answer: PlanAnswer) -> PlanAnswer:
+        page = self.folder.save_page(render_page(plan_page(answer)))
+        answer = answer.model_copy(update={"report": str(page)})
+        self.folder.save(answer, hash_of_plan(self._inputs, self._find))
+        return answer
 
 
 def _space_to_plan_in(planner: Planner, find: Find | None) -> Space:

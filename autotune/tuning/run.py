@@ -17,6 +17,7 @@ from autotune.search.advisor import Advisor
 from autotune.search.answer import conclude
 from autotune.search.budget import Budget, Stopped
 from autotune.search.confirm import Confirmation
+from autotune.search.earlier_answer import no_poorer_than
 from autotune.search.loop import Search
 from autotune.search.trials import Trials
 from autotune.spec.errors import BadInput, MachineLost, RunFailed
@@ -24,11 +25,13 @@ from autotune.spec.outcome import Outcome, RunStatus
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
 from autotune.spec.stop import StopCause, StopReason
+from autotune.store.repair import repair
 from autotune.store.run_folder import RunFolder
 from autotune.tuning.explain import Explanation
 from autotune.tuning.local import local_workers, open_estimator
 from autotune.tuning.prepare import Preparation
-from autotune.tuning.stored_run import stored_space
+from autotune.tuning.restart import check_trials_are_comparable, excuse_crashes
+from autotune.tuning.stored_run import save_space, stored_space
 from autotune.tuning.stored_runner import StoredRunner
 from autotune.tuning.training_place import TrainingPlace, find_place, stored_place
 from autotune.tuning.warm_start import earlier_trials, read_warm_start
@@ -39,10 +42,13 @@ _MAX_LOSSES_IN_A_ROW = 5  # of Ray or a node, with no trial finished between the
 class Run:
     """Searches, confirms and explains one job in its folder. It resumes whatever that folder holds."""
 
-    def __init__(self, inputs: Inputs, progress: Progress, cpu_ranks: int = 1) -> None:
-        """`cpu_ranks` is the number of ranks where the job names none and there is no GPU."""
+    def __init__(self, inputs: Inputs, progress: Progress, cpu_ranks: int = 1, started: float | None = None) -> None:
+        """`cpu_ranks` is the number of ranks where the job names none and there is no GPU.
+
+        `started` is the `time.monotonic` at the command's start, from which the job's time counts.
+        """
         self.folder = RunFolder(inputs.folder())
-        self.budget = Budget(inputs.job.trials, inputs.job.time)
+        self.budget = Budget(inputs.job.trials, inputs.job.time, started=started)
         self._job = inputs.job
         self._given = inputs
         self._inputs = inputs  # as a script's survey fills them in
@@ -51,6 +57,7 @@ class Run:
         self._warm_start = read_warm_start(self._job.warm_start)
         self._has_lost_machine = False
         self._stored: Setup | None = None  # of a run that resumes
+        self._earlier: Outcome | None = None  # what the start before this one answered
         self._place: TrainingPlace | None = None  # kept through faults, so that a command starts only once
         self._advisor: Advisor | None = None
         self._search_ended: StopReason | None = None
@@ -59,7 +66,11 @@ class Run:
     def execute(self) -> Outcome:
         """Runs to the end, or until it is stopped, and saves the answer either way."""
         with self.folder.claimed(self._given.identity()), self.budget.catching_signals():
+            for step in repair(self.folder):
+                self._progress.say(step)
+            self._earlier = self.folder.sound_outcome() if self.folder.has_trials() else None
             outcome = self._outcome().model_copy(update={"timeline": self._explanation.timeline})
+            outcome = self._with_earlier_answer(outcome)
             self.folder.save_outcome(outcome)
 
             from autotune.report.page.run import save_run_reports  # it loads pandas, so the result is saved first
@@ -67,15 +78,33 @@ class Run:
             save_run_reports(self.folder.path, outcome)
             return outcome
 
+    def _with_earlier_answer(self, outcome: Outcome) -> Outcome:
+        kept = no_poorer_than(self._earlier, outcome)
+        if kept.status != outcome.status:
+            self._progress.say(f"This start did not finish: {outcome.reason.rstrip('.')}. The run keeps its answer.")
+        return kept
+
     def _outcome(self) -> Outcome:
         try:
             with self._progress.shown():
-                reason = self._tune_through_faults()
+                reason = self._tune_without_blaming_the_answer()
         except Stopped as stop:
             return self._conclude_stopped(stop.reason)
         except RunFailed as error:
+            stop_reason = self.budget.stop_reason
+            if self.budget.signal and stop_reason:  # a scheduler signals the workers too, which then fail
+                return self._conclude_stopped(stop_reason)
             return self._conclude(StopReason.of(StopCause.ERROR, str(error)), "failed")
         return self._conclude(reason, None)
+
+    def _tune_without_blaming_the_answer(self) -> StopReason:
+        try:
+            reason = self._tune_through_faults()
+        finally:
+            crash = excuse_crashes(self.folder, self._earlier)
+        if crash:
+            raise RunFailed(f"No trial ran to its end: {crash.reason}")
+        return reason
 
     def _conclude_stopped(self, reason: StopReason) -> Outcome:
         status: RunStatus | None = "interrupted" if self.budget.signal else None
@@ -89,10 +118,17 @@ class Run:
     def _conclude(self, reason: StopReason, status: RunStatus | None) -> Outcome:
         advisor = self._advisor
         if not advisor and self._stored:  # it was stopped before it was under way again
-            advisor = Advisor.idle(stored_space(self.folder, self._stored) or self._inputs.space(self._stored))
+            advisor = Advisor.idle(self._resumed_space(self._stored))
         if not advisor:
             return Outcome(status=status or "failed", **reason.fields())
-        return conclude(advisor, self.folder.records(), reason, status, self._explanation.advice)
+        return conclude(advisor, self.folder.records(), reason, status, self._explanation.advice, self._earlier)
+
+    def _resumed_space(self, setup: Setup) -> Space:
+        space = stored_space(self.folder, setup)
+        if not space:
+            space = self._inputs.space(setup)
+            save_space(self.folder, space)
+        return space
 
     def _tune_through_faults(self) -> StopReason:
         """When Ray or a node is lost, it starts again from the records, as a user would."""
@@ -145,13 +181,14 @@ class Run:
             needs_own_libraries = space.setup.dry_runs_on_other_libraries
             estimator = started.enter_context(open_estimator(workers, needs_own_libraries, self.budget.check))
             earlier = earlier_trials(self._warm_start, space.setup)
-            self._advisor = Advisor(space, estimator, lambda: pool.free_cores, earlier)
+            self._advisor = Advisor(space, estimator, lambda: pool.free_cores, earlier, self.budget.check)
 
             def show(record: Record) -> None:
                 self._progress.trial(record, space.obeys_pins(record.knobs), self._seconds_left(records, pool.slots))
 
             self._progress.resume([record for record in records if space.obeys_pins(record.knobs)])
-            trials = Trials(StoredRunner(pool, self.folder, self._job.trial_timeout), self.budget, records, show)
+            runner = StoredRunner(pool, self.folder, self._job.trial_timeout, self.budget.is_overdue)
+            trials = Trials(runner, self.budget, records, show)
             self._search_ended = Search(self._advisor, trials).run()
             _confirm(space, trials)
             self._explanation.fill(self._inputs, self._advisor, estimator, records)
@@ -167,6 +204,7 @@ class Run:
         if self._stored:
             return preparation.resume(self._inputs, place.with_secrets(self._stored), self._has_lost_machine)
         self._inputs, space = preparation.begin(self._inputs, place, self._cpu_ranks, self._has_lost_machine)
+        check_trials_are_comparable(self.folder, space.setup)
         return space
 
     def _seconds_left(self, records: list[Record], slots: int) -> float | None:

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from autotune.tuning.run import Run
 
 
-def start_run(inputs: Inputs, progress: Progress, cpu_ranks: int = 1) -> "Run | RemoteRun":
+def start_run(
+    inputs: Inputs, progress: Progress, cpu_ranks: int = 1, started: float | None = None
+) -> "Run | RemoteRun":
     """Gives the run that the job asks for. Both kinds are slow to import, and bad input should not wait for that."""
     if inputs.job.server:
         from autotune.tuning.remote_run import RemoteRun
@@ -18,4 +20,4 @@ def start_run(inputs: Inputs, progress: Progress, cpu_ranks: int = 1) -> "Run | 
         return RemoteRun(inputs, progress)
     from autotune.tuning.run import Run
 
-    return Run(inputs, progress, cpu_ranks)
+    return Run(inputs, progress, cpu_ranks, started)

@@ -1,5 +1,8 @@
 """Runs trials on the pool, and saves each record before the search sees it."""
 
+import time
+from collections.abc import Callable
+
 from autotune.knobs.families.model import COMPILE
 from autotune.launch.pool import Pool
 from autotune.spec.errors import RunFailed
@@ -13,12 +16,17 @@ _PATIENCE_FOR_COMPILE = 1800.0
 _PATIENCE_IN_TRIALS = 5  # once a whole trial has been timed; another config can be several times slower
 _MIN_PATIENCE = 60.0  # a loaded machine can pause a rank for a while
 _SECONDS_TO_STOP = 150  # longer than a slot waits for a node
+_POLL_SECONDS = 0.2
 
 
 class StoredRunner:
     """The search's `Runner` on real devices. A record is on disk before the search acts on it."""
 
-    def __init__(self, pool: Pool, folder: RunFolder, patience: float | None) -> None:
+    def __init__(
+        self, pool: Pool, folder: RunFolder, patience: float | None, is_overdue: Callable[[], bool] = lambda: False
+    ) -> None:
+        """`is_overdue` tells that the run must end, and can no longer wait for trials that do not stop."""
+        self._is_overdue = is_overdue
         self._pool, self._folder = pool, folder
         self._patience = patience
         self._longest_trial = 0.0
@@ -46,10 +54,13 @@ class StoredRunner:
     def cancel(self) -> list[Record]:
         """Stops the running trials, and gives their records."""
         records = []
+        give_up_at = time.monotonic() + _SECONDS_TO_STOP
         try:
             self._pool.cancel()
-            while self._pool.running and (record := self.wait(_SECONDS_TO_STOP)):
-                records.append(record)
+            while self._pool.running and time.monotonic() < give_up_at and not self._is_overdue():
+                record = self.wait(_POLL_SECONDS)
+                if record:
+                    records.append(record)
         except RunFailed:  # the folder shows the remaining trials as cut off
             pass
         return records

@@ -15,6 +15,7 @@ from autotune.spec.workload import WRAPPER, Command
 from autotune.tuning import catching
 
 Say = Callable[[str], None]
+Check = Callable[[], None]  # is called while waiting, and raises if the command must stop
 
 
 @dataclass(frozen=True)
@@ -32,33 +33,33 @@ class TrainingPlace:
         return stored.model_copy(update={"script": stored.script.model_copy(update={"launch": launch})})
 
 
-def named_python(job: Job) -> str | None:
+def named_python(job: Job, check: Check = lambda: None) -> str | None:
     """Gives the workers' interpreter for a job without a command: the one that it names, or None for the tuner's."""
     if job.python:
-        return _checked(job, interpreter_at(job.python), "python").for_workers
-    return _checked(job, sys.executable, "python").for_workers
+        return _checked(job, interpreter_at(job.python), "python", check).for_workers
+    return _checked(job, sys.executable, "python", check).for_workers
 
 
-def find_place(job: Job, log: Path, say: Say, check: Callable[[], None]) -> TrainingPlace:
+def find_place(job: Job, log: Path, say: Say, check: Check) -> TrainingPlace:
     """Finds the place for a new run. This starts a command such as `bash finetune.sh`, whose output goes to `log`."""
     if not job.command:
-        return TrainingPlace(named_python(job))
+        return TrainingPlace(named_python(job, check))
     if job.python:
-        python = named_python(job)  # first, so that a wrong one is refused before the command starts
+        python = named_python(job, check)  # first, so that a wrong one is refused before the command starts
         return TrainingPlace(python, _command(job, log, say, check))
     command = _command(job, log, say, check)
-    return TrainingPlace(_python_of(command, job, say), command)
+    return TrainingPlace(_python_of(command, job, say, check), command)
 
 
-def stored_place(job: Job, stored: Setup, log: Path, say: Say, check: Callable[[], None]) -> TrainingPlace:
+def stored_place(job: Job, stored: Setup, log: Path, say: Say, check: Check) -> TrainingPlace:
     """Gives the place of a run that resumes. Its command starts again only for secrets, which are never stored."""
     if stored.python:
-        _checked(job, interpreter_at(stored.python), "python")
+        _checked(job, interpreter_at(stored.python), "python", check)
     needs_secrets = stored.script and stored.script.launch.secret_names
     return TrainingPlace(stored.python, _command(job, log, say, check) if needs_secrets else None)
 
 
-def _command(job: Job, log: Path, say: Say, check: Callable[[], None]) -> Command:
+def _command(job: Job, log: Path, say: Say, check: Check) -> Command:
     words = job.command or []
     command = read_command(words)
     if command.launcher != WRAPPER:
@@ -67,7 +68,7 @@ def _command(job: Job, log: Path, say: Say, check: Callable[[], None]) -> Comman
     return catching.catch_command(words, interpreter_at(job.python) if job.python else None, log, check)
 
 
-def _python_of(command: Command, job: Job, say: Say) -> str | None:
+def _python_of(command: Command, job: Job, say: Say, check: Check) -> str | None:
     """A program that is given by its path, or was caught, leaves no doubt. A bare `python` may be the system's."""
     is_script = command.program.endswith(".py")
     has_path = "/" in command.program and not is_script
@@ -76,15 +77,15 @@ def _python_of(command: Command, job: Job, say: Say) -> str | None:
         raise BadInput(
             f"command: {command.program} is not there, or is not run by Python. Correct it, or give --python."
         )
-    if python and (has_path or "deepspeed" in describe_environment(python, "command").versions):
-        return _checked(job, python, "command").for_workers
+    if python and (has_path or "deepspeed" in describe_environment(python, "command", check).versions):
+        return _checked(job, python, "command", check).for_workers
     if python:
         say(f"{python} has no DeepSpeed, so the trials run in the tuner's environment. Give --python for another.")
-    return named_python(job)
+    return named_python(job, check)
 
 
-def _checked(job: Job, python: str, key: str) -> Environment:
-    environment = describe_environment(python, key)
+def _checked(job: Job, python: str, key: str, check: Check) -> Environment:
+    environment = describe_environment(python, key, check)
     environment.check(key)
     if job.model and not job.has_factory and "transformers" not in environment.versions:
         raise BadInput(f"{key}: {python} has no transformers, which --model needs. Install it there.")
