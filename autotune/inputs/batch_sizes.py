@@ -8,6 +8,7 @@ from autotune.knobs.families.batch import MICRO_BATCH, why_not_micro_batch
 from autotune.spec.data import Config, Value
 from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, GLOBAL_BATCH_KEY, MICRO_BATCH_KEY
 from autotune.spec.errors import BadInput
+from autotune.spec.limits import MAX_GLOBAL_BATCH
 from autotune.spec.parallel import ParallelDims
 
 # Where nothing states a global batch. It leaves the search a choice of four micro batches.
@@ -33,6 +34,11 @@ def base_micro_batch(base: Config, global_batch: int, dims: ParallelDims) -> int
 def global_batch_of(job: Job, base: Config, dims: ParallelDims) -> int:
     """Gives the job's global batch, or raises `BadInput` if the ranks or a given micro batch cannot make it."""
     global_batch = int(job.global_batch or _base_global_batch(job, base, dims) or _default_batch(job, base, dims))
+    if global_batch > MAX_GLOBAL_BATCH:  # one that is stated has been checked, so this is a product
+        raise BadInput(
+            f"global_batch: the ranks, the micro batch and the accumulation make {global_batch:,}, which is past the "
+            f"limit of {MAX_GLOBAL_BATCH:,} sequences. Check them for a slip, or give --global-batch."
+        )
     _check_divisible(global_batch, dims)
     _check_micro_batch(job.set.get(MICRO_BATCH.name), "set", global_batch, dims)
     if MICRO_BATCH.name in job.baseline:

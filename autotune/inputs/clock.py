@@ -1,13 +1,19 @@
 """Times of day, time zones and cron expressions, as people write them."""
 
+import contextlib
 import datetime as dt
+import os
 import re
 import zoneinfo
 
 from autotune.inputs.cron import trigger_of
-from autotune.spec.errors import BadInput, did_you_mean
+from autotune.spec.errors import BadInput, nearest_word, plain_word
 
 _TIME_OF_DAY = re.compile(r"(?P<hour>\d{1,2})(?::(?P<minute>\d\d))?(?::(?P<second>\d\d))?\s*(?P<half>[ap]m)?")
+_ABBREVIATION = re.compile(r"[a-z]{1,4}t")  # such as PST and CEST
+_OFFSET = re.compile(r"(utc|gmt)?\s*[-+]\s*\d[\d:]*")
+
+Zone = dt.tzinfo | None  # None is this machine's zone, as it is for `datetime`
 
 
 def parse_time_of_day(value: object) -> dt.time:
@@ -33,22 +39,41 @@ def _time_of_day(text: str) -> dt.time:
 
 
 def parse_zone(value: object) -> str:
-    """Checks the name of a time zone, or raises `BadInput`."""
-    try:
-        return zoneinfo.ZoneInfo(str(value).strip()).key
-    except (KeyError, ValueError, OSError):
-        advice = did_you_mean(value, zoneinfo.available_timezones()) or "Write it like Europe/Paris."
-        raise BadInput(f"'{value}' is not a time zone. {advice}") from None
+    """Reads the name of a time zone in any letter case, or raises `BadInput`."""
+    text = str(value).strip()
+    with contextlib.suppress(KeyError, ValueError, OSError):
+        return zoneinfo.ZoneInfo(text).key
+    names = sorted(zoneinfo.available_timezones())
+    for name in names:
+        if name.lower() == text.lower().replace(" ", "_"):
+            return name
+    raise BadInput(f"'{value}' is not a time zone. {_zone_advice(text.lower(), names)}")
 
 
-def zone_of(name: str | None) -> dt.tzinfo:
+def _zone_advice(text: str, names: list[str]) -> str:
+    """Hints only at the city that was typed, because a zone with a similar name has another time."""
+    fix = "Write your region and its city, in the form Europe/Paris"
+    if _ABBREVIATION.fullmatch(text):
+        return f"An abbreviation can stand for several zones, and holds for only a part of the year. {fix}."
+    if _OFFSET.fullmatch(text):
+        return f"An offset is counted east by some programs and west by others, and has no summer time. {fix}."
+    by_city = {name.rpartition("/")[2]: name for name in names if "/" in name and not name.startswith("Etc/")}
+    city = nearest_word(plain_word(text.rpartition("/")[2]), by_city)
+    return f"Did you mean '{by_city[city]}'?" if city else "Write it like Europe/Paris."
+
+
+def zone_of(name: str | None) -> Zone:
     """Gives the named time zone, or this machine's."""
-    import tzlocal
+    if name:
+        return zoneinfo.ZoneInfo(name)
+    try:
+        # A slim container has no table of zones for the C library, and Python brings its own.
+        return zoneinfo.ZoneInfo(os.environ["TZ"].removeprefix(":"))
+    except (KeyError, ValueError, OSError):
+        return None  # the C library reads every other TZ, such as UTC0, and takes a broken one for UTC
 
-    return zoneinfo.ZoneInfo(name) if name else tzlocal.get_localzone()
 
-
-def next_time_of_day(after: float, time: dt.time, zone: dt.tzinfo) -> float:
+def next_time_of_day(after: float, time: dt.time, zone: Zone) -> float:
     """Gives the Unix time at which the wall clock next shows `time`.
 
     A time that the clocks skip comes an hour late, and one that they repeat comes the first time.
@@ -61,9 +86,9 @@ def next_time_of_day(after: float, time: dt.time, zone: dt.tzinfo) -> float:
         day += dt.timedelta(days=1)
 
 
-def show_moment(moment: float, zone: dt.tzinfo) -> str:
+def show_moment(moment: float, zone: Zone) -> str:
     """Writes a Unix time as the wall clock shows it."""
-    return dt.datetime.fromtimestamp(moment, zone).strftime("%a %Y-%m-%d %H:%M %Z")
+    return dt.datetime.fromtimestamp(moment, dt.timezone.utc).astimezone(zone).strftime("%a %Y-%m-%d %H:%M %Z")
 
 
 def parse_cron(value: object) -> str:
@@ -79,7 +104,7 @@ def parse_cron(value: object) -> str:
     return text
 
 
-def next_start(cron: str, after: float, zone: dt.tzinfo) -> float | None:
+def next_start(cron: str, after: float, zone: Zone) -> float | None:
     """Gives the Unix time of the first start later than `after`, or None if there is none."""
     trigger = trigger_of(cron)
     # The trigger sees the wall clock as if it were UTC, so that a repeated hour starts nothing twice.

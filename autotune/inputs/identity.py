@@ -8,7 +8,7 @@ import hashlib
 import json
 
 from autotune.inputs.job import Job
-from autotune.inputs.space_file import named_spaces
+from autotune.inputs.space_file import space_name
 from autotune.knobs.knob import Listing
 from autotune.knobs.registry import is_optional
 from autotune.spec.data import Config
@@ -55,10 +55,23 @@ def short_hash(identity: Config) -> str:
     return digest[:_HASH_LENGTH]
 
 
+def released_identities(identity: Config) -> list[Config]:
+    """Gives what 0.1.0 made of the identity if the base config, the model's or both had comments: it read 1.0 as 1."""
+
+    def as_released(text: str) -> float:
+        number = float(text)
+        return int(number) if number.is_integer() and abs(number) < 1e10 else number
+
+    base = {"base": json.loads(json.dumps(identity["base"]), parse_float=as_released)}
+    model = {"model": json.loads(json.dumps(identity["model"]), parse_float=as_released)}
+    return [identity | base, identity | model, identity | base | model]
+
+
 def _space_identity(space: str | Config, listing: Listing) -> Listing | str:
     """A user's own space counts in full. Ours may gain lines, which must not make another job of one that names it."""
-    if isinstance(space, dict) or space not in named_spaces():
+    named = space_name(space)
+    if not named:
         return listing
-    if space in _FIRST_SPACES:
+    if named in _FIRST_SPACES:
         return {name: values for name, values in listing.items() if not is_optional(name)}
-    return space
+    return named

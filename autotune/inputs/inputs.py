@@ -11,7 +11,7 @@ from autotune.inputs.batch_sizes import base_micro_batch, global_batch_of
 from autotune.inputs.command.script_files import scripts_digest
 from autotune.inputs.command.words import is_wrapper
 from autotune.inputs.factory import pack_factory
-from autotune.inputs.identity import identity_of, short_hash
+from autotune.inputs.identity import identity_of, released_identities, short_hash
 from autotune.inputs.interpreter import interpreter_at
 from autotune.inputs.job import Job
 from autotune.inputs.model_config import read_model_config
@@ -26,6 +26,7 @@ from autotune.spec.data import Config
 from autotune.spec.deepspeed_keys import GLOBAL_BATCH_KEY, MICRO_BATCH_KEY
 from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.gpu import GpuSpec
+from autotune.spec.limits import MAX_NAME_BYTES
 from autotune.spec.parallel import ParallelDims
 from autotune.spec.setup import Setup
 from autotune.spec.workload import Factory, Lora, Script, Survey
@@ -113,7 +114,10 @@ class Inputs:
         if self.job.out:
             return Path(self.job.out)
         name = Path(self.model_name).name.removesuffix(".py")
-        return Path("runs") / f"{name}-{short_hash(self.identity())}"
+        name = name.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+        identity = self.identity()
+        folders = [Path("runs") / f"{name}-{short_hash(each)}" for each in (identity, *released_identities(identity))]
+        return next((folder for folder in folders if folder.is_dir()), folders[0])
 
     def check_batch(self, gpus: int) -> None:
         """Raises `BadInput` if this many ranks cannot make the job's global batch."""
@@ -128,6 +132,8 @@ class Inputs:
         job = self.job
         dims = ParallelDims(gpus)
         notes = [*self.base_file.warnings, *self.notes, *self._notes_on_environment(hardware)]
+        if job.gpu and job.gpu.name != hardware.name:
+            notes.append(f"gpu: trials run on this machine's {hardware.name}. {job.gpu.name} is for estimate and plan.")
 
         precision = job_defaults.precision_of(job, self.base, hardware)
         base, assumed = filled(self.base, facts.hidden_size, precision)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from autotune.inputs import job_values as values
 from autotune.inputs.job_key import DRY_RUNS, JOB_COMMANDS, RUN, SEARCHES, Key
-from autotune.inputs.validation import PlaceOfKey, validated
+from autotune.inputs.validation import PlaceOfKey, validated, with_plain_keys
 from autotune.spec.data import Config, Data
 from autotune.spec.optimizers import ALGORITHMS
 from autotune.spec.workload import Factory
@@ -43,15 +43,15 @@ class Job(Data):
         Key("The environment that you train in, or its interpreter (default: your command's, else ours).", "PATH"),
     ] = None
     seq_len: Annotated[
-        values.Count | None,
-        Key("The longest sequence.", "N"),
+        values.Tokens | None,
+        Key("The longest sequence, like 4096 or 4k.", "N"),
     ] = None
     global_batch: Annotated[
-        values.Count | None,
+        values.Batch | None,
         Key("Sequences per optimizer step, over all devices.", "N"),
     ] = None
     gpus: Annotated[
-        values.Count | None,
+        values.Gpus | None,
         Key("Ranks of one trial (default: every GPU). Without GPUs, CPU processes.", "N"),
     ] = None
     gpu: Annotated[
@@ -101,19 +101,23 @@ class Job(Data):
         Key("Pin a knob.", "KNOB=VALUE", is_repeatable=True),
     ] = {}
     lora_rank: Annotated[
-        values.Count | None,
+        values.LoraRank | None,
         Key("Train LoRA adapters of this rank.", "N"),
     ] = None
     lora_targets: Annotated[
-        values.Names,
+        values.LoraTargets,
         Key("The modules that get adapters (default: PEFT's for the model).", "A,B"),
     ] = []
     optimizers: Annotated[
         values.Optimizers,
-        Key(f"Also try: {', '.join(ALGORITHMS)}.", "A,B"),
+        Key(
+            f"Also try: {', '.join(ALGORITHMS)}.",
+            "A,B",
+            meaning_in={"estimate": f"Also give the peak with: {', '.join(ALGORITHMS)}."},
+        ),
     ] = []
     generate: Annotated[
-        values.Count | None,
+        values.Tokens | None,
         Key("Evaluation generates this many tokens: count that in the peak.", "N"),
     ] = None
     nvme_path: Annotated[
@@ -121,7 +125,7 @@ class Job(Data):
         Key("Where NVMe offload may write.", "DIR", commands=(*JOB_COMMANDS, "serve")),
     ] = None
     trials: Annotated[
-        values.Count | None,
+        values.Trials | None,
         Key(
             "Most search trials to launch, the baseline included.",
             "N",
@@ -131,7 +135,7 @@ class Job(Data):
     ] = None
     time: Annotated[
         values.Seconds | None,
-        Key("Deadline for everything, like 30m.", "DURATION", commands=(*SEARCHES, "sweep")),
+        Key("Deadline for everything, like 30m or 01:30:00.", "DURATION", commands=(*JOB_COMMANDS, "sweep")),
     ] = None
     trial_timeout: Annotated[
         values.Seconds | None,
@@ -181,12 +185,17 @@ def read_job(file: str | os.PathLike[str] | None, options: Config) -> Job:
     """Reads the job in `file`, and lays `options` over it."""
     from autotune.inputs.text.files import read_yaml  # here, because `--help` needs `Job` and none of the parsers
 
-    given = parse_job(options)
+    given = parse_typed_job(options)
     if file is None:
         return given
     path = Path(file).expanduser()
     document = read_yaml(path)
-    return laid_over(parse_job(document.content, document.place, path.parent), given)
+    return laid_over(parse_typed_job(document.content, document.place, path.parent), given)
+
+
+def parse_typed_job(content: Config, place: PlaceOfKey | None = None, folder: Path | None = None) -> Job:
+    """Checks a job whose keys a person typed, in any letter case."""
+    return parse_job(with_plain_keys(content, Job.model_fields, place), place, folder)
 
 
 def parse_job(content: Config, place: PlaceOfKey | None = None, folder: Path | None = None) -> Job:
@@ -205,14 +214,24 @@ def laid_over(below: Job, above: Job) -> Job:
 
 def job_content(job: Job) -> Config:
     """Gives the job as JSON that `parse_job` reads back. A model that is a function travels apart."""
-    left_out = {"batches", "loss", "gpu"}
+    left_out = {"batches", "loss"}
     if callable(job.model):
         left_out.add("model")
     content = job.model_dump(exclude_defaults=True, exclude=left_out)
     for key, unit in _UNITS.items():
         if key in content:
             content[key] = f"{content[key]:f}{unit}"
+    if job.gpu:
+        content["gpu"]["memory"] = f"{job.gpu.memory}B"
     return content
+
+
+def notes_on_unused_keys(job: Job, command: str) -> list[str]:
+    """Says which keys `command` has no use for. They are not refused, because one job file serves all commands."""
+    given = [name for name, field in Job.model_fields.items() if getattr(job, name) != field.default]
+    keys = job_keys()
+    unused = [name for name in given if keys[name].commands and command not in keys[name].commands]
+    return [f"`{command}` does not use these keys of the job: {', '.join(unused)}."] if unused else []
 
 
 def _with_files_in(folder: Path, job: Job) -> Job:

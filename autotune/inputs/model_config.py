@@ -5,19 +5,34 @@ import math
 from pathlib import Path
 from typing import Any
 
+from autotune.inputs.hub import download_config
+from autotune.inputs.model_size import check_model_size
 from autotune.inputs.text.files import read_json
 from autotune.spec.data import Config
-from autotune.spec.errors import BadInput
-
-_HUB_TIMEOUT_SECONDS = 10  # as the Hub's own client allows for this request
+from autotune.spec.errors import BadInput, BadKey
+from autotune.spec.limits import MAX_NAME_BYTES
 
 
 def read_model_config(model: str | Config) -> Config:
     """Gives the config of a model that is named by a Hub id or a path, or is given by its content."""
-    config = model if isinstance(model, dict) else read_json(_locate(model))
-    if not isinstance(config.get("model_type"), str):
+    if isinstance(model, dict):
+        return _checked(model, "model")
+    path = _locate(model)
+    return _checked(read_json(path), f"model: {path}")
+
+
+def _checked(given: Config, place: str) -> Config:
+    config = dict(_as_strict_json(_without_hub_kernels(given)))
+    model_type = config.get("model_type")
+    if not isinstance(model_type, str):
         raise BadInput("model: its config has no 'model_type'. Add one, like llama.")
-    return dict(_as_strict_json(_without_hub_kernels(config)))
+    if len(model_type) > MAX_NAME_BYTES:
+        raise BadInput(f"{place}: model_type: is past the limit of {MAX_NAME_BYTES} characters. Write one like llama.")
+    try:
+        check_model_size(config)
+    except BadKey as error:
+        raise BadInput(f"{place}: {error}") from None
+    return config
 
 
 def _as_strict_json(value: Any) -> Any:
@@ -55,29 +70,4 @@ def _locate(model: str) -> Path:
         return path / "config.json"
     if model.startswith((".", "/")) or model.count("/") > 1:
         raise BadInput(f"model: there is no folder '{model}'. Give a folder with a config.json, or a Hub id.")
-    return _download(model)
-
-
-def _download(model: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-    try:
-        cached = try_to_load_from_cache(model, "config.json")
-        if isinstance(cached, str):
-            return Path(cached)
-        _ask_once(model)
-        return Path(hf_hub_download(model, "config.json"))
-    except errors.GatedRepoError:
-        raise BadInput(f"model: '{model}' is gated. Accept its terms on the Hub, and run `hf auth login`.") from None
-    except (errors.HfHubHTTPError, errors.HFValidationError):
-        problem = "the Hub gives no config for it. Check the spelling, or run `hf auth login` for a private model"
-    except Exception as error:  # each HTTP client has errors of its own
-        problem = f"the Hub cannot be reached ({type(error).__name__}). Give a folder with its config.json"
-    raise BadInput(f"model: '{model}' is not a folder, and {problem}.")
-
-
-def _ask_once(model: str) -> None:
-    """Fails at once without a network, where the download itself would retry for half a minute."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
-    get_hf_file_metadata(hf_hub_url(model, "config.json"), timeout=_HUB_TIMEOUT_SECONDS)
+    return download_config(model)

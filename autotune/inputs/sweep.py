@@ -11,20 +11,22 @@ from pydantic import BeforeValidator
 
 from autotune.inputs import clock
 from autotune.inputs.job import Job, laid_over, parse_job
-from autotune.inputs.job_values import Seconds, Text
+from autotune.inputs.job_values import Name, Seconds, Text
 from autotune.inputs.sweep_jobs import JobExpander
 from autotune.inputs.text.document import Document
 from autotune.inputs.text.files import read_yaml
-from autotune.inputs.validation import validated
+from autotune.inputs.validation import validated, with_plain_keys
 from autotune.spec.data import Config, Data
 from autotune.spec.errors import BadInput
 from autotune.spec.units import parse_duration
 
 
 def _parse_until(value: object) -> dt.time | float:
-    """Reads a time of day, or a duration in seconds."""
-    with contextlib.suppress(BadInput):
-        return parse_duration(value)
+    """Reads a time of day, or a duration in seconds. Here 07:00:00 is a time of day, although Slurm has that form."""
+    is_like_a_clock = ":" in str(value) and "-" not in str(value)
+    if not is_like_a_clock:
+        with contextlib.suppress(BadInput):
+            return parse_duration(value)
     return clock.parse_time_of_day(value)
 
 
@@ -50,7 +52,7 @@ def _shaped(kind: type, example: str) -> BeforeValidator:
 class SweepFile(Data):
     """The keys of a sweep file, as it is written."""
 
-    name: Text | None = None
+    name: Name | None = None
     time: Seconds | None = None
     until: Annotated[dt.time | float, BeforeValidator(_parse_until)] | None = None
     timezone: Annotated[str, BeforeValidator(clock.parse_zone)] | None = None
@@ -75,7 +77,7 @@ class Sweep(Data):
     out: str | None = None
 
     @property
-    def zone(self) -> dt.tzinfo:
+    def zone(self) -> clock.Zone:
         """The time zone of `until` and `cron`."""
         return clock.zone_of(self.timezone)
 
@@ -94,7 +96,7 @@ def read_sweep(file: str, options: Config) -> Sweep:
     """Reads the sweep in `file`, and lays `options` over it. A deadline among them replaces both of the file's."""
     path = Path(file).expanduser()
     document = read_yaml(path)
-    content = dict(document.content)
+    content = with_plain_keys(document.content, {*SweepFile.model_fields, *Job.model_fields}, document.place)
     if "time" in options or "until" in options:
         content |= {"time": None, "until": None}
     return parse_sweep(Document(document.name, content | options, document.places), path.parent, path.stem)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autotune.inputs.job import Job, job_content, laid_over, parse_job, read_job
+from autotune.inputs.job import Job, job_content, laid_over, parse_typed_job, read_job
 from autotune.inputs.text.document import Document
+from autotune.inputs.validation import with_plain_keys
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
+from autotune.spec.limits import MAX_NAME_BYTES
 
 MAX_JOBS = 200  # a matrix grows fast, and every job is read and checked before the first one starts
-_MAX_NAME_BYTES = 200  # a file's name may have 255, and that of the job's log is longer
 _MAX_LABEL_LENGTH = 48  # so that the labels of several axes fit in one name
 _NAME = re.compile(r"\w[\w .,+=@-]*")
 _SWEEPS_OWN_FILES = ("history", "logs", "summary.json", "summary.csv", "report.html", "schedule.json")
@@ -43,10 +44,16 @@ class JobExpander:
 
     def parse_section(self, section: str, content: Config) -> Job:
         """Reads the keys of a job that stand in a section of the file."""
-        return parse_job(content, lambda key: self.document.place(f"{section}.{key}"), self.folder)
+        return parse_typed_job(content, lambda key: self.document.place(f"{section}.{key}"), self.folder)
 
     def expand(self, defaults: Job, entries: list[Any], matrix: dict[Any, Any]) -> dict[str, Config]:
         """Gives each job's content by its name. The matrix wins over an entry, and an entry over the defaults."""
+        matrix = with_plain_keys(matrix, Job.model_fields, lambda key: self.document.place(f"matrix.{key}"))
+        if "gpu" in matrix:
+            cause = "a sweep measures the GPUs that are present, so its jobs would not differ"
+            raise BadInput(
+                self.document.about("matrix.gpu", f"{cause}. Use `plan` for other cards, or gpus for a count.")
+            )
         axes = [_axis(key, values) for key, values in matrix.items()]
         self._check_count(entries, axes)
         listed = [self._listed_job(entry, index) for index, entry in enumerate(entries)]
@@ -77,6 +84,8 @@ class JobExpander:
 
         if isinstance(entry, str):
             entry = {"job": entry, "name": Path(entry).stem}
+        if isinstance(entry, dict):
+            entry = with_plain_keys(entry, ("name", "job"), place)
         if not isinstance(entry, dict) or entry.get("name") is None:
             raise BadInput(f"{place('name')}: has no name. Write it like {{name: small, model: gpt2}}.")
         from_file = Job()
@@ -85,7 +94,7 @@ class JobExpander:
                 raise BadInput(f"{place('job')}: job: the service reads no job files. Write its keys here.")
             from_file = read_job(self.folder / str(entry["job"]), {}).model_copy(update={"out": None})
         keys = {key: value for key, value in entry.items() if key not in ("name", "job")}
-        return _Part(str(entry["name"]).strip(), laid_over(from_file, parse_job(keys, place, self.folder)))
+        return _Part(str(entry["name"]).strip(), laid_over(from_file, parse_typed_job(keys, place, self.folder)))
 
     def _point(self, values: tuple[_AxisValue, ...]) -> _Part:
         name = "-".join(_label(value) for value in values)
@@ -93,9 +102,9 @@ class JobExpander:
 
     def _check_name(self, name: str, earlier: list[str]) -> None:
         place = self.document.place("jobs")
-        if not _NAME.fullmatch(name) or len(name.encode()) > _MAX_NAME_BYTES or name.lower() in _SWEEPS_OWN_FILES:
-            fix = f"Use up to {_MAX_NAME_BYTES} letters, digits, - and _"
-            raise BadInput(f"{place}: name: '{name}' cannot name a job's folder. {fix}.")
+        if not _NAME.fullmatch(name) or len(name.encode()) > MAX_NAME_BYTES or name.lower() in _SWEEPS_OWN_FILES:
+            fix = f"Use up to {MAX_NAME_BYTES} letters, digits, - and _"
+            raise BadInput(f"{place}: name: '{name[:MAX_NAME_BYTES]}' cannot name a job's folder. {fix}.")
         if any(name.lower() == other.lower() for other in earlier):
             raise BadInput(f"{place}: name: two jobs are called '{name}'. Give each its own.")
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from autotune.knobs.knob import Knob
 from autotune.spec.data import Value
-from autotune.spec.errors import BadInput, suggest
+from autotune.spec.errors import BadInput, plain_word, suggest
 from autotune.spec.setup import Setup
 from autotune.spec.units import parse_count, parse_flag
 
-_SHARE_OF_MODEL = re.compile(r"(?P<count>\d+\.?\d*)?\s*(?P<unit>layer|model)s?")
+_SHARE_OF_MODEL = re.compile(r"(?P<count>\d{1,18}(\.\d*)?)?\s*(?P<unit>layer|model)s?")
 
 
 class FlagKnob(Knob):
@@ -32,7 +32,7 @@ class WordKnob(Knob):
     is_ordered = False
 
     def parse(self, value: object) -> Value:
-        word = str(value).strip().lower()
+        word = plain_word(value)
         if word not in self.words:
             raise BadInput(f"'{value}' is not a valid value. {suggest(word, self.words)}")
         return word

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from autotune.knobs import families
 from autotune.knobs.knob import Knob
 from autotune.spec.data import Candidate, Value
-from autotune.spec.errors import BadInput, suggest
+from autotune.spec.errors import BadInput, plain_word, suggest
 from autotune.spec.setup import Setup
 
 # The knobs of release 0.1.0, which every candidate has wherever they apply. Never add to this list. Any other knob is
@@ -53,9 +53,10 @@ def is_optional(name: str) -> bool:
 
 def find_knob(name: object) -> Knob:
     """Gives the knob that a user named, or raises `BadInput`."""
-    if name not in KNOBS:
+    knob = KNOBS.get(plain_word(name))
+    if not knob:
         raise BadInput(f"'{name}' is not a knob. {suggest(name, KNOBS)}")
-    return KNOBS[str(name)]
+    return knob
 
 
 def parse_value(name: object, value: object) -> Value:

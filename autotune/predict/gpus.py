@@ -3,12 +3,13 @@
 import re
 from typing import Annotated
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from autotune.spec.data import Config
-from autotune.spec.errors import BadInput, suggest
+from autotune.spec.errors import BadInput, plain_word, suggest
 from autotune.spec.facts import Hardware
 from autotune.spec.gpu import GpuSpec
+from autotune.spec.limits import MAX_GPUS, MAX_NAME_BYTES, check_length
 from autotune.spec.units import GIB, parse_size
 
 
@@ -71,13 +72,16 @@ _SOCKETS = {"sxm4", "sxm5"}  # the table's names leave these out
 class _DescribedGpu(GpuSpec):
     """A job file describes a GPU like this, with its memory as a size such as '48GiB'."""
 
+    name: str = Field(default=GpuSpec.model_fields["name"].default, max_length=MAX_NAME_BYTES)
     memory: Annotated[int, BeforeValidator(parse_size)]
+    per_node: int = Field(default=GpuSpec.model_fields["per_node"].default, ge=1, le=MAX_GPUS)
 
 
 def parse_gpu(given: object) -> GpuSpec:
     """Reads a GPU's name, or a job file's description of one that is not in the table."""
     if isinstance(given, dict):
-        return _described(given)
+        return _described({plain_word(key): value for key, value in given.items()})
+    check_length(str(given), MAX_NAME_BYTES)
     found = _gpus_named(str(given))
     if not found:
         raise BadInput(f"'{given}' is not a known card. {suggest(given, GPUS)} A job file can describe another.")

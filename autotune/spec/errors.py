@@ -2,8 +2,11 @@
 
 import difflib
 import errno
+import re
 import sqlite3
 from collections.abc import Iterable
+
+_MIN_LIKENESS = 0.75  # one wrong letter in four; one in three makes another word, as gpu does of cpu
 
 
 class BadInput(ValueError):
@@ -49,10 +52,31 @@ def explain(error: Exception) -> str:
 
 
 def did_you_mean(word: object, known: Iterable[str]) -> str | None:
-    """Gives a sentence that names the nearest valid word, or None if none is near."""
-    by_lower_case = {choice.lower(): choice for choice in known}
-    nearest = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
-    return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else None
+    """Gives a sentence that names the valid word which was probably meant, or None if there is none."""
+    meant = nearest_word(word, known)
+    return f"Did you mean '{meant}'?" if meant else None
+
+
+def nearest_word(word: object, known: Iterable[str]) -> str | None:
+    """Gives the valid word of which `word` is a misspelling or a part, or None if there is none."""
+    typed = str(word).lower()
+    by_lower_case = {choice.lower(): choice for choice in known if not _differ_in_numbers(typed, choice)}
+    nearest = difflib.get_close_matches(typed, by_lower_case, n=1, cutoff=_MIN_LIKENESS)
+    if not nearest:
+        nearest = [choice for choice in by_lower_case if f"_{typed}_" in f"_{choice}_"]  # as stage is in zero_stage
+    return by_lower_case[nearest[0]] if len(nearest) == 1 else None
+
+
+def _differ_in_numbers(typed: str, choice: str) -> bool:
+    """Another number makes another thing, however alike the words are: fp8 is no misspelling of fp16."""
+    typed_digits = sorted(re.findall(r"\d", typed))  # in any order, because bf61 is one of bf16
+    choice_digits = sorted(re.findall(r"\d", choice))
+    return bool(typed_digits and choice_digits) and typed_digits != choice_digits
+
+
+def plain_word(word: object) -> str:
+    """Spells a key or a name as we do: in lower case, and with underscores."""
+    return re.sub(r"[-\s]+", "_", str(word).strip().lower())
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

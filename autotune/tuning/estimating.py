@@ -1,33 +1,46 @@
 """One config's dry run, from a job to the answer of `estimate`."""
 
 import dataclasses
+import time
 
 from autotune.inputs.base.base_config import stated
 from autotune.inputs.inputs import Inputs
-from autotune.inputs.job import Job
+from autotune.inputs.job import Job, notes_on_unused_keys
 from autotune.knobs.families.batch import MICRO_BATCH
+from autotune.knobs.families.optimizer import FUSED_TORCH_ADAM, OPTIMIZER
 from autotune.knobs.space import Space
+from autotune.search.budget import Budget
 from autotune.search.verdict import prediction_of
 from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, GLOBAL_BATCH_KEY, MICRO_BATCH_KEY
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.estimate import NoEstimate
 from autotune.spec.notes import Note, NoteKind, note_fields
 from autotune.spec.optimizer_config import optimizer_of
-from autotune.spec.optimizers import change_of_algorithm, optimizer_in
+from autotune.spec.optimizers import ADAMW, change_of_algorithm, optimizer_in
 from autotune.spec.prediction import EstimateAnswer
-from autotune.tuning.planner import open_planner
+from autotune.spec.units import format_size
+from autotune.tuning.planner import Planner, open_planner
+from autotune.tuning.reading import read_in_time
 
 
 def estimate_job(job: Job) -> EstimateAnswer:
     """Dry-runs the one config that the job describes."""
-    with open_planner(one_config(job)) as planner:
+    started = time.monotonic()
+    budget = Budget(None, job.time, started=started)
+
+    def check_time() -> None:
+        if budget.stop_reason:
+            raise RunFailed("The time was up before the dry run had an answer. Give more --time.")
+
+    with open_planner(read_in_time(job, started, one_config), check_time) as planner:
         space = planner.space()
         reason = space.why_not(space.baseline)
         if reason:
             raise BadInput(f"This config is invalid: {reason}.")
         found = planner.estimator(space.setup, space.baseline)
-    if isinstance(found, NoEstimate):
-        raise RunFailed(f"This config cannot be dry-run, so only a trial can tell whether it fits: {found.reason}")
+        if isinstance(found, NoEstimate):
+            raise RunFailed(f"This config cannot be dry-run, so only a trial can tell whether it fits: {found.reason}")
+        other_optimizers = [_note_on_optimizer(planner, algorithm) for algorithm in job.optimizers]
 
     from autotune.search.advice import what_dominates  # it loads Optuna, which bad input should not wait for
 
@@ -36,7 +49,7 @@ def estimate_job(job: Job) -> EstimateAnswer:
         **dict(prediction),
         setup=space.setup,
         advice=what_dominates(found, space.setup) if prediction.fits is False else [],
-        **note_fields(_notes(job, space)),
+        **note_fields(_notes(job, space) + other_optimizers),
     )
 
 
@@ -55,6 +68,23 @@ def one_config(job: Job) -> Inputs:
     return inputs
 
 
+def _note_on_optimizer(planner: Planner, algorithm: str) -> Note:
+    """Dry-runs the same config with an algorithm that `--optimizers` names, and says what it needs."""
+    optimizer = FUSED_TORCH_ADAM if algorithm == ADAMW else algorithm
+    setting = f"{OPTIMIZER.name}={optimizer}"
+    try:
+        space = planner.space(baseline=planner.inputs.job.baseline | {OPTIMIZER.name: optimizer})
+    except BadInput as error:
+        return Note(NoteKind.NOT_SEARCHED, str(error).removeprefix("baseline: "))
+    reason = space.why_not(space.baseline)
+    found = NoEstimate(reason) if reason else planner.estimator(space.setup, space.baseline)
+    if isinstance(found, NoEstimate):
+        return Note(NoteKind.NOT_SEARCHED, f"{setting} has no estimate: {found.reason}.")
+    verdict = {True: ", and should fit", False: ", and does not fit", None: ""}[prediction_of(found, space.setup).fits]
+    text = f"With {setting}, the peak is {format_size(found.peak_bytes)}{verdict}. --set {setting} shows it in full."
+    return Note(NoteKind.NOT_SEARCHED, text)
+
+
 def _notes(job: Job, space: Space) -> list[Note]:
     notes = space.setup.assumptions + space.notes + space.missing_package_notes()
     own_optimizer = optimizer_in(job.baseline) or optimizer_of(space.setup.base)
@@ -64,4 +94,5 @@ def _notes(job: Job, space: Space) -> list[Note]:
     for name in job.baseline | job.set:
         if name not in space.baseline:
             notes.append(Note(NoteKind.NO_EFFECT, f"{name} has no effect on this config."))
+    notes += [Note(NoteKind.NO_EFFECT, text) for text in notes_on_unused_keys(job, "estimate")]
     return notes

@@ -11,7 +11,7 @@ from autotune.knobs.registry import KNOBS
 from autotune.spec.data import Config, flatten, get_key, locate_key, set_key
 from autotune.spec.deepspeed_keys import BATCH_KEYS, LENIENT, REMOVED, RENAMED, STRICT, ZERO, hint
 from autotune.spec.errors import BadInput, BadKey
-from autotune.spec.units import parse_count, parse_flag
+from autotune.spec.units import parse_batch, parse_flag
 
 # Under a key with one of these endings, even "2024" or "$HOME" is meant as text.
 _TEXT_KEYS = ("name", "names", "path", "dir", "file", "project", "group", "team", "_key", "workspace", "suffixes")
@@ -175,7 +175,7 @@ def _parse_values(config: Config) -> None:
 def _parsers() -> dict[str, Callable[[Any], Any]]:
     parsers: dict[str, Callable[[Any], Any]] = {knob.key: knob.parse for knob in KNOBS.values() if knob.key}
     for key in BATCH_KEYS:
-        parsers[key] = lambda value: parse_count(value, 1)
+        parsers[key] = parse_batch
     for key in PRECISION_KEYS:
         parsers[key] = parse_flag
     for key, default in TRAINER_DEFAULTS.items():

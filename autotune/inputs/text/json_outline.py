@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from autotune.inputs.text import file_limits
+from autotune.inputs.text.thousands import check_no_grouped_number
 from autotune.spec.errors import BadInput
 
 # Spaces, commas and comments.
@@ -132,6 +133,8 @@ class Outline:
         self._move_to(match.end())
 
     def _read_value(self) -> None:
+        place = f"{self._place()}: {self._key}" if self._key else self._place()
+        check_no_grouped_number(self._text, self._position, is_in_list=self._key is None, place=place)
         end = _end_of_match(_VALUE, self._text, self._position)
         if end == self._position:
             self._check_bare_word()

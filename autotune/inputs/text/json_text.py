@@ -36,4 +36,12 @@ def _load(text: str) -> object:
     try:
         return json.loads(text)
     except json.JSONDecodeError:
-        return hjson.loads(text, object_pairs_hook=dict)
+        content = hjson.loads(text, object_pairs_hook=dict, parse_float=_StaysAFloat)
+        return json.loads(json.dumps(content))  # which makes them plain floats
+
+
+class _StaysAFloat(float):
+    """Hjson turns a float that equals an integer into one, and transformers refuses 0 where 0.0 should be."""
+
+    def __eq__(self, other: object) -> bool:
+        return False

@@ -7,6 +7,8 @@ import yaml
 
 from autotune.inputs.text import file_limits
 from autotune.inputs.text.document import Document
+from autotune.inputs.text.thousands import check_no_grouped_number
+from autotune.inputs.text.yaml_as_typed import as_typed
 from autotune.inputs.text.yaml_size import check_size
 from autotune.spec.errors import BadInput
 
@@ -55,6 +57,7 @@ def _parse(text: str, name: str) -> Document:
         loader = _Loader(text)
         root = loader.get_single_node()
         places = _places(root, name)
+        _check_commas(root, text, name)
         content = loader.construct_document(root) if root else None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -87,6 +90,19 @@ def _places(node: yaml.Node | None, name: str, prefix: str = "") -> dict[str, st
     return places
 
 
+def _check_commas(node: yaml.Node | None, text: str, name: str, key: str = "") -> None:
+    """Refuses numbers such as 4,096 between brackets or braces, in the node that `key` has and all within it."""
+    if not isinstance(node, yaml.CollectionNode):
+        return
+    is_list = isinstance(node, yaml.SequenceNode)
+    children = [(key, item) for item in node.value] if is_list else [(own.value, item) for own, item in node.value]
+    for child_key, child in children:
+        if node.flow_style and child.tag.endswith(":int"):
+            mark = child.start_mark
+            check_no_grouped_number(text, mark.index, is_list, f"{name}, line {mark.line + 1}: {child_key}")
+        _check_commas(child, text, name, child_key)
+
+
 class _Loader(yaml.SafeLoader):
     """Refuses repeated keys, and reads numbers as YAML 1.2 does: 1e9 is one, 010 is ten, 1:30 is text."""
 
@@ -100,6 +116,7 @@ class _Loader(yaml.SafeLoader):
                     problem = f"'{key.value}' is given twice. Keep one"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
+        node.value = [(key, as_typed(key, value)) for key, value in node.value]
         return node
 
     def construct_integer(self, node: yaml.ScalarNode) -> int | str:

@@ -7,7 +7,7 @@ from autotune.spec.data import Candidate, Config, Value
 from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, GLOBAL_BATCH_KEY, MICRO_BATCH_KEY
 from autotune.spec.parallel import ParallelDims
 from autotune.spec.setup import Setup
-from autotune.spec.units import divisors, parse_count
+from autotune.spec.units import divisors, parse_batch
 
 
 class MicroBatch(Knob):
@@ -26,7 +26,7 @@ class MicroBatch(Knob):
         return int(candidate[self.name])
 
     def parse(self, value: object) -> Value:
-        return parse_count(value, 1)
+        return parse_batch(value)
 
     def auto_values(self, setup: Setup) -> Sequence[Value]:
         return divisors(setup.device_batch)

@@ -8,8 +8,10 @@ from autotune.knobs.kinds import WordKnob
 from autotune.knobs.knob import Knobs
 from autotune.spec.data import Candidate, Config, Value, set_key
 from autotune.spec.deepspeed_keys import ZERO
+from autotune.spec.errors import BadInput
 from autotune.spec.estimate import Caveat
 from autotune.spec.setup import Setup
+from autotune.spec.units import is_flag, parse_flag
 
 if TYPE_CHECKING:
     from autotune.knobs.space import Space
@@ -24,7 +26,11 @@ class Offload(WordKnob):
     lean_value = "none"
 
     def parse(self, value: object) -> Value:
-        return super().parse("none" if value is False else value)  # YAML reads `off` and `no` as false
+        if not is_flag(value):
+            return super().parse(value)
+        if parse_flag(value):
+            raise BadInput(f"'{value}' does not say where to offload to. Write cpu or nvme.")
+        return "none"
 
     def auto_values(self, setup: Setup) -> Sequence[Value]:
         if setup.on_cpu:  # host and device are one, so offload saves nothing

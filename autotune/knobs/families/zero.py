@@ -2,13 +2,14 @@
 
 import bisect
 import math
+import re
 from collections.abc import Sequence
 
 from autotune.knobs.kinds import FlagKnob, SizeKnob
 from autotune.knobs.knob import Knob, Knobs
 from autotune.spec.data import Candidate, Config, Value, get_key
 from autotune.spec.deepspeed_keys import ZERO
-from autotune.spec.errors import BadInput
+from autotune.spec.errors import BadInput, plain_word
 from autotune.spec.setup import Setup
 from autotune.spec.units import parse_count
 
@@ -16,6 +17,7 @@ SHARDED_STAGES = (1, 2, 3)
 _DEEPSPEEDS_BUCKET = 500_000_000
 _LEAF_KEY = f"{ZERO}.leaf_module"
 _NO_LIMIT = 1 << 62
+_STAGE_BY_NAME = re.compile(r"(z|zero|stage|zero_?stage)_?(?P<number>\d+)")  # as in zero2 and ZeRO-3
 # The Trainer fills the persistence threshold with this many times the hidden size, which covers norms and biases.
 _VECTOR_IN_HIDDEN_SIZES = 10
 
@@ -38,7 +40,8 @@ class ZeroStage(Knob):
         return int(candidate[self.name])
 
     def parse(self, value: object) -> Value:
-        stage = parse_count(value)
+        named = _STAGE_BY_NAME.fullmatch(plain_word(value))
+        stage = parse_count(named["number"] if named else value)
         if stage > 3:
             raise BadInput(f"'{value}' is not a ZeRO stage, which goes from 0 to 3. The nearest is 3.")
         return stage

@@ -1,10 +1,16 @@
 """Looks at a Hugging Face model once, and reports plain data."""
 
+import contextlib
+import itertools
+from collections.abc import Iterator
+
 import torch
 
+from autotune.spec import limits
 from autotune.spec.errors import BadInput
 from autotune.spec.facts import ModelFacts
 from autotune.spec.workload import Survey
+from autotune.training.layers import count_parameters
 from autotune.training.model_facts import facts_of
 from autotune.training.workloads.hugging_face import model_class_and_config
 from autotune.training.workloads.lora import with_adapters
@@ -16,8 +22,9 @@ def probe_model(request: calls.ModelRequest) -> ModelFacts:
     """Builds a Hugging Face model without weights, and describes it."""
     try:
         model_class, config = model_class_and_config(request.model)
-        with torch.device("meta"):
+        with torch.device("meta"), _counting_modules():
             built = model_class._from_config(config)
+        limits.check_limit(count_parameters(built), limits.MAX_PARAMETERS, "parameters")
     except BadInput as error:
         raise BadInput(f"model: {error}") from None
     except Exception as error:
@@ -27,6 +34,18 @@ def probe_model(request: calls.ModelRequest) -> ModelFacts:
         ) from None
     with torch.device("meta"):
         return facts_of(with_adapters(built, request.lora))
+
+
+@contextlib.contextmanager
+def _counting_modules() -> Iterator[None]:
+    """Stops a model that grows without end, by a size whose name the tuner's check of the config does not know."""
+    numbers = itertools.count(1)
+
+    def count(*_: object) -> None:
+        limits.check_limit(next(numbers), limits.MAX_MODULES, "modules")
+
+    with torch.nn.modules.module.register_module_module_registration_hook(count):
+        yield
 
 
 @calls.CAN_REBUILD.answered_by
