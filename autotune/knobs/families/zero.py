@@ -10,6 +10,7 @@ from autotune.knobs.knob import Knob, Knobs
 from autotune.spec.data import Candidate, Config, Value, get_key
 from autotune.spec.deepspeed_keys import ZERO
 from autotune.spec.errors import BadInput, plain_word
+from autotune.spec.limits import MAX_PARAMETERS, check_limit
 from autotune.spec.setup import Setup
 from autotune.spec.units import parse_count
 
@@ -180,6 +181,12 @@ class ReduceBucketSize(SizeKnob):
     key = f"{ZERO}.reduce_bucket_size"
     stages = SHARDED_STAGES
     min_size = 1
+
+    def parse(self, value: object) -> Value:
+        size = super().parse(value)
+        if isinstance(size, int):  # for the other sizes, a huge number only means that there is no limit
+            check_limit(size, MAX_PARAMETERS, "parameters")
+        return size
 
     def auto_values(self, setup: Setup) -> Sequence[Value]:
         # The bucket is allocated in full, so one larger than the gradients, or than DeepSpeed's default, only costs.
