@@ -195,6 +195,7 @@ def test_a_deadline_is_no_proof_that_nothing_fits(run, tmp_path):
     shutil.copytree(
         run.folder / "run", tmp_path / "run", ignore=lambda _, names: [n for n in names if n > "0000" and n.isdecimal()]
     )
+    (tmp_path / "run/result.json").unlink()  # the other trials would be restored from it
     done = autotune("run", run.folder / "job.yaml", "--time", "1s", "--json", cwd=tmp_path)
     assert (done.status, done.json["status"], done.json["baseline"]["status"]) == (1, "failed", "oom")
     assert not (tmp_path / "run/ds_config.json").exists()

@@ -4,8 +4,9 @@ from pydantic import BaseModel
 
 from autotune.knobs.families.batch import MICRO_BATCH
 from autotune.knobs.families.zero import ZERO_STAGE
+from autotune.knobs.registry import KNOBS, knobs_in
 from autotune.predict.step_time import PARTS
-from autotune.spec.data import Candidate
+from autotune.spec.data import Candidate, Config, get_key
 from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, MICRO_BATCH_KEY, ZERO
 from autotune.spec.estimate import Estimate, Timeline
 from autotune.spec.outcome import Best, Outcome
@@ -30,6 +31,7 @@ _ALWAYS_WRITTEN: dict[type[BaseModel], set[str]] = {
     Outcome: {"best", "baseline", "speed_up", "effects", "front", "closest", "trials", "confirmation", "setup"},
     PlanAnswer: {"find", "baseline", "effects"},
 }
+_SECTIONS = (ZERO, "optimizer", "optimizer.params")
 
 
 def is_sound(stored: object) -> bool:
@@ -57,14 +59,23 @@ def _is_possible(stored: BaseModel) -> bool:
     if isinstance(stored, Timeline):
         return bool(stored.held) and all(len(held) == len(stored.phases) for held in stored.held.values())
     if isinstance(stored, Setup):
-        return min(stored.gpus, stored.seq_len, stored.global_batch) > 0
+        return min(stored.gpus, stored.seq_len, stored.global_batch) > 0 and _is_config(stored.base)
     if isinstance(stored, PlanAnswer):
         return bool(stored.shortlist or stored.closest)
     return True
 
 
 def _is_candidate(knobs: Candidate) -> bool:
-    return all(isinstance(knobs.get(knob.name), int) for knob in (ZERO_STAGE, MICRO_BATCH))
+    numbers = [knob for knob in knobs_in(knobs) if isinstance(knob.default, int)]
+    values = [knobs.get(knob.name) for knob in (ZERO_STAGE, MICRO_BATCH, *numbers)]
+    return all(isinstance(value, int) or str(value).isdecimal() for value in values)
+
+
+def _is_config(config: Config) -> bool:
+    if not all(isinstance(get_key(config, section, {}), dict) for section in _SECTIONS):
+        return False
+    keys = [MICRO_BATCH_KEY, *(knob.key for knob in KNOBS.values() if knob.key)]
+    return not any(isinstance(get_key(config, key), dict | list) for key in keys)
 
 
 def _is_possible_record(record: Record) -> bool:
@@ -72,7 +83,8 @@ def _is_possible_record(record: Record) -> bool:
         return False
     if isinstance(record, Best):
         config = record.ds_config
-        return isinstance(config.get(ZERO), dict) and {MICRO_BATCH_KEY, ACCUMULATION_KEY} <= config.keys()
+        has_batch = all(isinstance(config.get(key), int) for key in (MICRO_BATCH_KEY, ACCUMULATION_KEY))
+        return has_batch and bool(config.get(ZERO)) and _is_config(config)
     if not record.trained:
         return True
     if record.purpose == "check":

@@ -5,6 +5,7 @@ nothing of the tuner's can take the place of a library that the user trains with
 standard library.
 """
 
+import importlib.abc
 import importlib.machinery
 import importlib.util
 import json
@@ -13,6 +14,7 @@ import runpy
 import sys
 import sysconfig
 from pathlib import Path
+from types import ModuleType
 
 LENT_VARIABLE = "AUTOTUNE_LENT"  # by library, the folder that the tuner has it in
 # Workers need these, and DeepSpeed does not bring them. Both are plain Python, or fall back to it.
@@ -30,6 +32,38 @@ class _Finder:
         if name not in self._folders:
             return None
         return importlib.machinery.PathFinder.find_spec(name, [self._folders[name]])
+
+
+class _UsersFirst(importlib.abc.Loader):
+    """Answers `import autotune` with the user's own module of that name if there is one, and else with this package."""
+
+    def __init__(self, package: ModuleType) -> None:
+        self._package = package
+
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+        """Answers the import system."""
+        if name != "autotune":
+            return None
+        found = importlib.machinery.PathFinder.find_spec(name)
+        if found and not _is_the_tuner(found):
+            return found
+        return importlib.machinery.ModuleSpec(name, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Puts the package back as it was loaded."""
+        sys.modules["autotune"] = self._package
+
+
+def _is_the_tuner(spec: importlib.machinery.ModuleSpec) -> bool:
+    return any(Path(folder, "spec", "trial.py").exists() for folder in spec.submodule_search_locations or [])
+
+
+def give_up_our_name() -> None:
+    """Lets the user's code, which is about to run in this process, import an `autotune.py` of its own.
+
+    Our modules go on working, because each is found through its own subpackage, which stays loaded.
+    """
+    sys.meta_path.insert(0, _UsersFirst(sys.modules.pop("autotune")))
 
 
 def lending() -> dict[str, str]:

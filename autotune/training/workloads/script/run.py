@@ -140,6 +140,7 @@ def _execute(launch: Launch, scratch: Path) -> None:
         sys.argv.append(f"--local_rank={os.environ['LOCAL_RANK']}")
     sys.argv += side_effects.with_scratch_folders(launch.arguments, scratch)
     _extend_import_path(launch)
+    boot.give_up_our_name()
     # Forked ranks would otherwise all draw the same numbers, in a script that sets no seed.
     torch.default_generator.seed()
     numpy.random.seed()
