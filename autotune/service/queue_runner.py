@@ -57,6 +57,11 @@ class QueueRunner:
             for thread in threads:
                 thread.join()
 
+    @property
+    def is_closing(self) -> bool:
+        """Whether the service is being stopped."""
+        return self._closing.is_set()
+
     def close(self) -> None:
         """Stops what is running, and starts nothing more."""
         self._closing.set()

@@ -1,14 +1,16 @@
 """The HTTP API."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from autotune.inputs.job_schema import job_schema
 from autotune.inputs.text import file_limits
 from autotune.inputs.text.document import Document
+from autotune.inputs.transport import GaveUp, wait_for
 from autotune.service.admission import Admission
 from autotune.service.queue_runner import QueueRunner
 from autotune.service.request_body import as_bad_input, read_body
@@ -18,6 +20,8 @@ from autotune.service.state import Kind, State, Task
 from autotune.service.views import ScheduleView, TaskView, schedule_view, task_view
 from autotune.spec.units import format_size
 from autotune.store.run_folder import RunFolder
+
+Checked = TypeVar("Checked")
 
 
 class File(NamedTuple):
@@ -77,20 +81,25 @@ def make_router(state: State, runner: QueueRunner, admission: Admission) -> APIR
             raise HTTPException(404, f"There is no {kind} with this id. GET /{kind}s lists them.")
         return task
 
+    def checked(check: Callable[[], Checked]) -> Checked:
+        """Runs a check that reads files or asks the Hub. One that hangs must not keep the service from stopping."""
+        try:
+            return wait_for(as_bad_input()(check), lambda: runner.is_closing)
+        except GaveUp:
+            raise HTTPException(503, "The service is stopping. Submit this again once it is back.") from None
+
     @router.post("/jobs", **_takes(job_schema()))
     def submit_job(body: Body) -> Task:
-        with as_bad_input():
-            name, content = admission.job(body.content)
+        name, content = checked(lambda: admission.job(body.content))
         return state.submit("job", name, content)
 
     @router.post("/sweeps", **sweep_body)
     def submit_sweep(body: Body) -> Task:
         """The answer's `reason` warns of a sweep that has too little time for its jobs."""
-        with as_bad_input():
-            sweep = admission.sweep(body)
-            content, now = sweep.model_dump(mode="json"), time.time()
-            warning = warning_for(sweep, sweep.deadline(now) - now, admission.max_job_seconds)
-        return state.submit("sweep", sweep.name, content).model_copy(update={"reason": warning})
+        sweep, now = checked(lambda: admission.sweep(body)), time.time()
+        warning = warning_for(sweep, sweep.deadline(now) - now, admission.max_job_seconds)
+        task = state.submit("sweep", sweep.name, sweep.model_dump(mode="json"))
+        return task.model_copy(update={"reason": warning})
 
     def add_routes(kind: Kind, files: dict[str, File]) -> None:
         @router.get(f"/{kind}s", name=f"list {kind}s")
@@ -137,11 +146,9 @@ def make_router(state: State, runner: QueueRunner, admission: Admission) -> APIR
     @router.post("/schedules", **sweep_body)
     def add_schedule(body: Body) -> ScheduleView:
         """A sweep with a `cron`. Each of its runs appears under /sweeps."""
-        with as_bad_input():
-            sweep = admission.sweep(body)
-            check_cron(sweep, body.name)
-            content = sweep.model_dump(mode="json")
-        return schedule_view(state.add_schedule(content))
+        sweep = checked(lambda: admission.sweep(body))
+        check_cron(sweep, body.name)
+        return schedule_view(state.add_schedule(sweep.model_dump(mode="json")))
 
     @router.get("/schedules")
     def list_schedules() -> list[ScheduleView]:

@@ -26,7 +26,7 @@ _SECONDS_TO_ANSWER = 60
 _SECONDS_TO_WIND_UP = 45.0  # for the service to stop a job, and for its files to come home
 _SECONDS_TO_ANSWER_WHEN_LATE = 5.0  # for one request, once the command should have ended
 _MAX_LINE = 160  # characters of a trial's text
-_QUEUE_OR_DISK_IS_FULL = (429, 507)
+_NOT_THE_JOBS_FAULT = (429, 500, 503, 507)  # a full queue, a bug, a service that is stopping, a full disk
 _CANCELLED = Outcome(
     status="interrupted", **StopReason.of(StopCause.INTERRUPTED, "it was cancelled before it began").fields()
 )
@@ -189,6 +189,6 @@ class RemoteRun:
         answer = wait_for(lambda: self._client.request(method, url, content=body, headers=headers), must_give_up)
         is_ours = answer.headers.get("content-type") == "application/json"
         if is_ours and answer.is_error:
-            error = RunFailed if answer.status_code in _QUEUE_OR_DISK_IS_FULL else BadInput
+            error = RunFailed if answer.status_code in _NOT_THE_JOBS_FAULT else BadInput
             raise error(f"server: {answer.json().get('detail')}")
         return answer.raise_for_status()

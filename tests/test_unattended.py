@@ -1,0 +1,376 @@
+"""Sweeps, the service and its client with nobody there: deadlines, signals, closed terminals and proxies.
+
+A job whose base config is a named pipe hangs as it reads its input, and one with no time ends at once. So no test here
+waits for ranks.
+"""
+
+import contextlib
+import http.server
+import json
+import os
+import pty
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import psutil
+import pytest
+import yaml
+from support import QUICK_JOB, Command, autotune, wait_until
+
+import autotune as api
+from autotune.inputs.sweep import Sweep
+from autotune.inputs.transport import is_loopback
+from autotune.service import shares, webhook
+from autotune.service import sweep as sweep_module
+from autotune.service.job_process import Ended, run_job
+from autotune.service.queue_runner import QueueRunner
+from autotune.service.state import State
+from autotune.service.sweep import SweepRun
+from autotune.service.time_limit import TimeLimit
+from autotune.spec.outcome import Outcome
+from autotune.spec.stop import TIME_UP, StopCause
+from autotune.spec.sweep_summary import SweepSummary
+from autotune.store.run_folder import RunFolder
+from autotune.store.sweep_folder import SweepFolder
+from autotune.tuning import remote_run
+
+NO_TIME = {"time": "0.000001s"}
+BAD_JOB = {"model": "./nowhere"}
+TOKEN = {"AUTOTUNE_TOKEN": "token"}
+PROXY_VARIABLES = ("HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
+
+
+@pytest.fixture
+def hanging_job(tmp_path):
+    os.mkfifo(tmp_path / "pipe.json")
+    return QUICK_JOB | {"base": str(tmp_path / "pipe.json")}
+
+
+@pytest.fixture
+def silent():
+    """A server that takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(240)
+        yield listener
+
+
+@contextlib.contextmanager
+def answering(content):
+    """Gives the URL of a server that answers every request with this JSON, and the list of the requests' paths."""
+    paths = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            paths.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(content).encode())
+
+        do_POST = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", paths
+        server.shutdown()
+
+
+def url_of(listener):
+    return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def write_sweep(folder, jobs, **keys):
+    jobs = [{"name": name} | job for name, job in jobs.items()]
+    (folder / "night.yaml").write_text(yaml.safe_dump({"time": "20m", "out": "out", "jobs": jobs} | keys))
+
+
+def summary_in(folder):
+    return SweepFolder(folder / "out").summary()
+
+
+def job_process_of(pid):
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.Error):
+            if "autotune.service.job_process" in child.cmdline():
+                return child
+    return None
+
+
+def has_pending_sigterm(process):
+    with open(f"/proc/{process.pid}/status") as status:  # noqa: PTH123
+        pending = int(re.search(r"ShdPnd:\s*(\w+)", status.read())[1], 16)
+    return pending >> (signal.SIGTERM - 1) & 1
+
+
+def test_a_job_that_does_not_end_gets_sigterm_and_then_a_kill(tmp_path, hanging_job):
+    limit = TimeLimit(time.time() + 1, grace=4)
+    with ThreadPoolExecutor() as pool:
+        ended = pool.submit(run_job, hanging_job, tmp_path / "run", tmp_path / "log", threading.Event(), limit)
+        process = wait_until(lambda: job_process_of(os.getpid()))
+        process.suspend()
+        wait_until(lambda: has_pending_sigterm(process))
+        assert time.time() >= limit.terminate_at
+        assert ended.result() == Ended(None, TIME_UP.text, cause=StopCause.TIME_UP)
+    assert (time.time() >= limit.kill_at, process.is_running()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("own_time", "max_seconds", "reason"),
+    [
+        ("30m", 7200, "the time was up"),
+        ("9h", 1800, "the time was up (this service's --max-time gives a job at most 30m00s)"),
+    ],
+)
+def test_a_restart_of_the_service_does_not_give_a_job_its_time_anew(tmp_path, own_time, max_seconds, reason):
+    state = State(tmp_path / "service.db")
+    id = state.submit("job", "a", QUICK_JOB | {"time": own_time}).id
+    state._change("UPDATE tasks SET status = 'running', started_at = ?", time.time() - 3600)
+
+    with QueueRunner(state, tmp_path, {}, max_seconds).working():
+        wait_until(lambda: state.task(id).ended_at)
+
+    assert state.task(id).reason == RunFolder(tmp_path / "jobs" / id).outcome().reason == reason
+    assert not (tmp_path / "jobs" / id / "logs/ray.log").exists()
+
+
+class Pretend:
+    """This stands in for the clock and for jobs, each of which needs `needed` seconds for an answer and spends all."""
+
+    def __init__(self, monkeypatch, needed):
+        self.now, self.needed, self.shares = time.time(), needed, []
+        monkeypatch.setattr(time, "time", lambda: self.now)
+        monkeypatch.setattr(sweep_module, "run_job", self.run_job)
+
+    def run_job(self, content, folder, log, stop, limit, echo):
+        share = limit.kill_at - self.now
+        self.shares.append(round(share))
+        self.now = limit.kill_at
+        if share < self.needed:
+            return Ended(None, TIME_UP.text, cause=StopCause.TIME_UP)
+        return Ended(Outcome(status="ok", **TIME_UP.fields()))
+
+
+def pretended_sweep(folder, count, seconds, said=None, **options):
+    sweep = Sweep(name="night", jobs={f"job{number}": QUICK_JOB for number in range(count)}, seconds=seconds)
+    return SweepRun(sweep, SweepFolder(folder), threading.Event(), said, **options).execute()
+
+
+@pytest.mark.parametrize(
+    ("count", "seconds", "needed", "first_shares", "answers"),
+    [(200, 60, 30, [55], 1), (20, 605, 30, [60, 60, 60], 10), (20, 1205, 200, [60, 127, 338, 338], 3)],
+)
+def test_a_sweep_with_too_little_time_answers_as_many_as_it_can(
+    tmp_path, monkeypatch, count, seconds, needed, first_shares, answers
+):
+    jobs = Pretend(monkeypatch, needed)
+    summary = pretended_sweep(tmp_path, count, seconds)
+    assert jobs.shares[: len(first_shares)] == first_shares
+    assert sum(job.has_answer for job in summary.jobs) == answers
+    assert summary.ended_at <= summary.deadline
+
+
+def test_too_little_time_is_said_before_the_first_job_starts(tmp_path, monkeypatch):
+    Pretend(monkeypatch, needed=30)
+    said = []
+    summary = pretended_sweep(tmp_path, 5, 150, said.append)
+    warning = (
+        "2m30s is too little for 5 jobs, since a job needs 1m00s or more for an answer. They run in order, "
+        "and there is time for about 2. Give the sweep at least 5m00s, or fewer jobs."
+    )
+    assert (said[1], summary.notes) == (f"Warning: {warning}", [warning])
+    assert shares.shortage(150, [10] * 5) is None
+
+
+def test_a_sweeps_job_keeps_to_the_longest_time_over_all_its_turns(tmp_path, monkeypatch):
+    jobs = Pretend(monkeypatch, needed=1000)
+    SweepFolder(tmp_path).save(
+        SweepSummary(
+            name="night", status="interrupted", started_at=1, deadline=2, jobs=[{"name": "job0", "seconds": 200}]
+        )
+    )
+    summary = pretended_sweep(tmp_path, 2, 3600, max_job_seconds=300)
+    assert jobs.shares == [100, 300]
+    assert summary.jobs[0].reason == "the time was up (this service's --max-time gives a job at most 5m00s)"
+
+
+def test_a_sweeps_time_holds_while_it_reads_inputs_and_calls_its_webhook(tmp_path, hanging_job, silent, monkeypatch):
+    monkeypatch.setattr(webhook, "_MIN_SECONDS", 0.5)
+    sweep = Sweep(name="night", jobs={"a": hanging_job}, seconds=2, webhook=url_of(silent))
+    summary = SweepRun(sweep, SweepFolder(tmp_path / "out"), threading.Event()).execute()
+    assert summary.jobs[0].reason == "The time was up while its files were being read."
+    assert "failed once (it did not answer in time)" in summary.notes[0]
+
+
+def test_sigterm_ends_a_sweep_that_is_reading_inputs(tmp_path, hanging_job):
+    write_sweep(tmp_path, {"a": hanging_job}, time="9h")
+    sweep = Command("sweep", "night.yaml", cwd=tmp_path)
+    wait_until(lambda: "Starting 1 jobs" in sweep.stderr)
+    sweep.process.terminate()
+    assert (sweep.finish().status, summary_in(tmp_path).status) == (130, "interrupted")
+
+
+def test_a_sweep_that_is_stopped_in_its_webhook_sends_it_when_resumed_and_through_no_proxy(
+    tmp_path, silent, monkeypatch
+):
+    def sweep_to(url, stop):
+        sweep = Sweep(name="night", jobs={"a": BAD_JOB}, seconds=1200, webhook=url)
+        return SweepRun(sweep, SweepFolder(tmp_path), stop).execute()
+
+    stop = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        stopped = pool.submit(sweep_to, url_of(silent), stop)
+        with silent.accept()[0]:
+            stop.set()
+            assert stopped.result().status == "interrupted"
+    with answering({}) as (url, calls), answering({}) as (proxy, proxied):
+        use_proxy(monkeypatch, proxy)
+        resumed = sweep_to(f"{url}/hook", threading.Event())
+    assert (resumed.started_at, resumed.notes, calls, proxied) == (stopped.result().started_at, [], ["/hook"], [])
+
+
+def use_proxy(monkeypatch, proxy):
+    for name in PROXY_VARIABLES:
+        monkeypatch.setenv(name, proxy)
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_which_hosts_are_loopback():
+    assert all(map(is_loopback, ["localhost", "LocalHost.", "a.localhost", "127.0.1.1", "::1", "::ffff:127.0.0.1"]))
+    assert not any(map(is_loopback, ["", "example.com", "localhost.example.com", "192.0.2.1"]))
+
+
+@pytest.fixture
+def impatient_client(monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_TOKEN", "token")
+    monkeypatch.setattr(remote_run, "_SECONDS_TO_ANSWER_WHEN_LATE", 1)
+
+
+def test_a_clients_time_holds_while_it_uploads(tmp_path, silent, impatient_client):
+    with pytest.raises(api.RunFailed, match=r"The time was up while waiting for .* may not have arrived"):
+        api.tune(**QUICK_JOB, time="0.5s", server=url_of(silent), out=tmp_path)
+
+
+def test_a_clients_time_holds_in_the_queue_and_its_job_keeps_its_place(tmp_path, impatient_client, monkeypatch):
+    use_proxy(monkeypatch, "socks9://127.0.0.1")  # on which any client that reads it fails
+    with answering({"id": "a1", "status": "queued", "latest": [], "ended_at": None}) as (url, calls):
+        for _ in range(2):
+            with pytest.raises(api.RunFailed, match="run the same command to go on watching"):
+                api.tune(**QUICK_JOB, time="0.1s", server=url, out=tmp_path)
+    assert (calls[0], set(calls[1:])) == ("/jobs", {"/jobs/a1"})
+
+
+def test_sigterm_ends_a_client_whose_server_is_silent(tmp_path, silent):
+    (tmp_path / "job.yaml").write_text(json.dumps(QUICK_JOB))
+    client = Command("run", "job.yaml", "--server", url_of(silent), cwd=tmp_path, environment=TOKEN)
+    with silent.accept()[0]:
+        client.process.terminate()
+        assert (client.finish().status, "has not answered in time" in client.stderr) == (130, True)
+
+
+class Attached:
+    """This runs a command whose output goes to a real terminal or pipe, which can be closed.
+
+    A "terminal" is the command's controlling one, and sends it SIGHUP as it closes. A "disowned" one sends nothing.
+    With "ignoring", the command ignores SIGHUP from its start, as it would under nohup.
+    """
+
+    def __init__(self, kind, *arguments, cwd):
+        self._ours, theirs = os.pipe() if kind == "pipe" else pty.openpty()
+        wrappers = {"terminal": ["setsid", "--ctty"], "ignoring": ["setsid", "--ctty", "env", "--ignore-signal=HUP"]}
+        self.process = subprocess.Popen(
+            [*wrappers.get(kind, ["setsid"]), sys.executable, "-m", "autotune", *arguments],
+            cwd=cwd,
+            env=os.environ | TOKEN,
+            stdin=subprocess.DEVNULL if kind == "pipe" else theirs,
+            stdout=theirs,
+            stderr=theirs,
+        )
+        Command.started.append(self.process)
+        os.close(theirs)
+
+    def read(self, pattern):
+        shown = ""
+        while not re.search(pattern, shown):
+            more = os.read(self._ours, 4096)
+            assert more, shown
+            shown += more.decode()
+        return re.search(pattern, shown)
+
+    def close(self):
+        os.close(self._ours)
+
+
+@pytest.mark.parametrize("kind", ["pipe", "disowned"])
+def test_a_sweep_outlives_its_terminal_or_pipe(tmp_path, kind):
+    write_sweep(tmp_path, {"a": QUICK_JOB | NO_TIME})
+    sweep = Attached(kind, "sweep", "night.yaml", cwd=tmp_path)
+    sweep.read("Starting 1 jobs")
+    sweep.close()
+    assert sweep.process.wait(240) == 1
+    assert (summary_in(tmp_path).status, summary_in(tmp_path).jobs[0].reason) == ("failed", "the time was up")
+
+
+def test_a_schedule_outlives_its_pipe_and_saves_on_sighup(tmp_path):
+    write_sweep(tmp_path, {"a": QUICK_JOB | NO_TIME}, cron=f"{time.gmtime(time.time() - 60).tm_min} * * * *")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/schedule.json").write_text(json.dumps({"handled": time.time() - 600}))
+    schedule = Attached("pipe", "schedule", "night.yaml", "--timezone", "UTC", cwd=tmp_path)
+    schedule.read("Starting 1 jobs")
+    schedule.close()
+    wait_until(lambda: json.loads((tmp_path / "out/schedule.json").read_text())["handled"] > time.time() - 500)
+    schedule.process.send_signal(signal.SIGHUP)
+    assert (schedule.process.wait(240), summary_in(tmp_path).is_finished) == (130, True)
+
+
+def test_a_terminal_that_hangs_up_saves_the_sweep_as_sigterm_does(tmp_path):
+    write_sweep(tmp_path, {"a": QUICK_JOB})
+    sweep = Attached("terminal", "sweep", "night.yaml", cwd=tmp_path)
+    sweep.read("has up to")
+    sweep.close()
+    assert (sweep.process.wait(240), summary_in(tmp_path).status) == (130, "interrupted")
+    assert (tmp_path / "out/report.html").exists()
+
+
+@pytest.mark.parametrize("kind", ["pipe", "ignoring"])
+def test_the_service_outlives_its_terminal_or_pipe_and_keeps_to_its_longest_time(tmp_path, kind, monkeypatch):
+    service = Attached(kind, "serve", "--port", "0", "--max-time", NO_TIME["time"], cwd=tmp_path)
+    url, port = service.read(r"at (http://127.0.0.1:(\d+))\s").groups()
+    service.close()
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"no request at all\r\n\r\n")  # which uvicorn logs
+        connection.recv(1)
+    monkeypatch.setenv("AUTOTUNE_TOKEN", "token")
+    with pytest.raises(api.RunFailed, match="--max-time gives a job at most"):
+        api.tune(**QUICK_JOB, server=url, out=tmp_path / "run")
+    service.process.terminate()
+    assert service.process.wait(240) == 130
+
+
+def test_a_terminal_that_hangs_up_stops_the_service_though_a_request_hangs(tmp_path):
+    service = Attached("terminal", "serve", "--port", "0", "--out", "state", cwd=tmp_path)
+    url = service.read(r"at (http://\S+)\s")[1]
+    pipe = tmp_path / "state/files/pipe.json"
+    os.mkfifo(pipe)
+    with httpx.Client(base_url=url, headers={"Authorization": "Bearer token"}, timeout=240) as http:
+        id = http.post("/jobs", json=QUICK_JOB).json()["id"]
+        job = wait_until(lambda: job_process_of(service.process.pid))
+        with ThreadPoolExecutor() as pool:
+            hanging = pool.submit(http.post, "/jobs", json=QUICK_JOB | {"base": "pipe.json"})
+            with pipe.open("w"):  # which returns once the service has begun to read
+                service.close()
+                assert service.process.wait(240) == 130
+    assert hanging.result().status_code == 503
+    assert (State(tmp_path / "state/service.db").task(id).status, job.is_running()) == ("running", False)
+
+
+def test_a_longest_time_without_a_unit_is_refused(tmp_path):
+    refused = autotune("serve", "--max-time", "30", cwd=tmp_path)
+    assert (refused.status, "--max-time: '30' has no unit" in refused.stderr) == (2, True)
