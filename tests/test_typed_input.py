@@ -102,6 +102,7 @@ def test_a_knob_is_the_same_pinned_and_in_a_space(saved, knob, typed, value):
         ("set: {offload_param: gpu}", "Choose from: none, cpu, nvme"),
         ("set: {attention: flash_attention_3}", "Choose from: eager"),
         ("set: {stage: 2}", "Did you mean 'zero_stage'"),
+        ("set: {compile: }", "compile: has no value"),
         ("precision: fp8", "Choose from: bf16"),
         ("gpu: A30", "Choose from: B200"),
         ("micro_batch: 4", "It is a knob"),
@@ -155,6 +156,7 @@ def test_thousands_in_a_list_are_refused_only_where_a_group_has_a_leading_zero(s
 def test_names_and_a_commands_words_stay_as_they_were_typed(saved):
     sweep = read_sweep(saved("name: 1.10\ntime: 1h\njobs: [{name: 007}, {name: 1e3}, {name: no}, {name: 1_0}]"), {})
     assert (sweep.name, list(sweep.jobs)) == ("1.10", ["007", "1e3", "no", "1_0"])
+    assert list(read_sweep(saved("time: 1h\njobs: [{name: cafe\u0301}]"), {}).jobs) == ["caf\u00e9"]
     job = read_job(saved("gpus: &n 08\nout: *n\ncommand: [train.py, 007, 3.10, no, null, 1e3]"), {})
     assert (job.gpus, job.out, job.command) == (8, "08", ["train.py", "007", "3.10", "no", "null", "1e3"])
 

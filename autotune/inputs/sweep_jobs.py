@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -94,7 +95,8 @@ class JobExpander:
                 raise BadInput(f"{place('job')}: job: the service reads no job files. Write its keys here.")
             from_file = read_job(self.folder / str(entry["job"]), {}).model_copy(update={"out": None})
         keys = {key: value for key, value in entry.items() if key not in ("name", "job")}
-        return _Part(str(entry["name"]).strip(), laid_over(from_file, parse_typed_job(keys, place, self.folder)))
+        name = unicodedata.normalize("NFC", str(entry["name"]).strip())  # a Mac writes an accent apart from its letter
+        return _Part(name, laid_over(from_file, parse_typed_job(keys, place, self.folder)))
 
     def _point(self, values: tuple[_AxisValue, ...]) -> _Part:
         name = "-".join(_label(value) for value in values)

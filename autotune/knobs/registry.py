@@ -65,7 +65,8 @@ def parse_value(name: object, value: object) -> Value:
     try:
         return knob.parse(value)
     except BadInput as error:
-        raise BadInput(f"{name}: {error}") from None
+        problem = "has no value. Write one, or leave the knob out." if value in (None, "") else error
+        raise BadInput(f"{name}: {problem}") from None
 
 
 def knobs_in(candidate: Mapping[str, Value]) -> list[Knob]:
