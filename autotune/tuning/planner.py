@@ -10,8 +10,7 @@ from autotune.inputs.inputs import Inputs
 from autotune.knobs.space import Space
 from autotune.launch.estimator import Estimator
 from autotune.launch.workers import Workers
-from autotune.search.budget import Budget
-from autotune.spec.errors import BadInput, RunFailed
+from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware, ModelFacts
 from autotune.tuning.local import in_environment, local_workers, open_estimator, probe
 from autotune.tuning.training_place import named_python
@@ -34,12 +33,8 @@ class Planner:
 
 
 @contextlib.contextmanager
-def open_planner(inputs: Inputs, check: Callable[[], None] | None = None) -> Iterator[Planner]:
-    """Starts the workers for a job's dry runs. `check` is called whenever they are waited for, and may raise.
-
-    Without a `check`, the work fails when the job's time is up.
-    """
-    check = check or _failing_after(inputs.job.time)
+def open_planner(inputs: Inputs, check: Callable[[], None] = lambda: None) -> Iterator[Planner]:
+    """Starts the workers for a job's dry runs. `check` is called whenever they are waited for, and may raise."""
     if inputs.job.command:
         raise BadInput("command: a script is never dry-run. Give --model in its place, or use `run`.")
     python = named_python(inputs.job, check)
@@ -50,16 +45,6 @@ def open_planner(inputs: Inputs, check: Callable[[], None] | None = None) -> Ite
         needs_own_libraries = inputs.capabilities.cannot_dry_run(hardware.device)
         with open_estimator(workers, needs_own_libraries, check) as estimator:
             yield Planner(inputs, facts, hardware, estimator)
-
-
-def _failing_after(seconds: float | None) -> Callable[[], None]:
-    budget = Budget(None, seconds)
-
-    def check() -> None:
-        if budget.stop_reason:
-            raise RunFailed("The time was up before the dry run had an answer. Give the job more `time`.")
-
-    return check
 
 
 def _present_hardware(python: str | None, check: Callable[[], None]) -> Hardware:
