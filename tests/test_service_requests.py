@@ -137,8 +137,11 @@ def test_an_oversized_job_never_reaches_the_queue(http, route, keys, words):
     assert (answer.status_code, words in answer.json()["detail"]) == (422, True), answer.text
 
 
-def test_a_sweep_that_would_be_stored_many_times_over_is_refused(http):
-    job = QUICK_JOB | {"model": SHALLOW | {"padding": "x" * 3_000_000}}
+@pytest.mark.parametrize("is_inline", [True, False])
+def test_a_sweep_that_would_be_stored_many_times_over_is_refused(http, folder, is_inline):
+    model = SHALLOW | {"padding": "x" * 3_000_000}
+    (folder / "files/padded.json").write_text(json.dumps(model))
+    job = QUICK_JOB | {"model": model if is_inline else "padded.json"}
     answer = http.post("/sweeps", json={"time": "9h", "defaults": job, "matrix": {"seed": list(range(200))}})
     assert "with their files they are larger than 32.00 MiB" in answer.json()["detail"]
 
@@ -187,6 +190,16 @@ def test_an_accelerate_config_may_name_a_file_inside(folder, opened_secrets):
 def test_other_paths_are_checked_too(http, opened_secrets, keys):
     answer = http.post("/jobs", json=QUICK_JOB | keys)
     assert (answer.status_code, opened_secrets) == (403, [])
+
+
+@pytest.mark.parametrize("keys", [{"OUT": "x"}, {"Warm-Start": "x"}, {"Python": "x"}, {"BASE": "../secret.json"}])
+@pytest.mark.parametrize("route", BODIES)
+def test_no_spelling_of_a_key_gets_past_the_rules(http, opened_secrets, route, keys):
+    assert (http.post(route, json=BODIES[route] | keys).status_code, opened_secrets) == (403, [])
+
+
+def test_a_key_may_be_typed_in_any_case(http):
+    assert http.post("/jobs", json=QUICK_JOB | {"Lora-Rank": 4}).status_code == 201
 
 
 def test_a_check_that_fails_refuses_the_request_and_is_logged(http, monkeypatch, caplog):

@@ -27,6 +27,7 @@ from support import QUICK_JOB, Command, autotune, wait_until
 import autotune as api
 from autotune.inputs.sweep import Sweep
 from autotune.inputs.transport import is_loopback
+from autotune.report.sweep import sweep_text
 from autotune.service import shares, webhook
 from autotune.service import sweep as sweep_module
 from autotune.service.job_process import Ended, run_job
@@ -174,6 +175,7 @@ def test_a_sweep_with_too_little_time_answers_as_many_as_it_can(
     assert jobs.shares[: len(first_shares)] == first_shares
     assert sum(job.has_answer for job in summary.jobs) == answers
     assert summary.ended_at <= summary.deadline
+    assert f" to job{count - 1} (" in sweep_text(summary).splitlines()[-1]
 
 
 def test_too_little_time_is_said_before_the_first_job_starts(tmp_path, monkeypatch):

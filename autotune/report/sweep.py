@@ -1,5 +1,6 @@
 """A sweep's summary in words, and as a table."""
 
+import itertools
 from collections.abc import Mapping
 
 from autotune.knobs.registry import describe, show_value
@@ -8,6 +9,7 @@ from autotune.spec.sweep_summary import Change, JobSummary, SweepSummary
 from autotune.spec.units import format_duration, format_size
 
 _CSV_FIELDS = {"name", "status", "tokens_per_s", "peak_bytes", "confirmed", "trials", "seconds"}
+_MAX_REPEATS = 3
 
 
 def sweep_headline(summary: SweepSummary) -> str:
@@ -20,7 +22,7 @@ def sweep_headline(summary: SweepSummary) -> str:
 def sweep_sections(summary: SweepSummary) -> list[Section]:
     """Gives a section for each job, and one for the sweep's notes."""
     sections = []
-    for job in summary.jobs:
+    for job in _with_repeats_joined(summary.jobs):
         lines = [_result(job)]
         if job.tokens_per_s:
             lines.append(describe(job.knobs))
@@ -34,8 +36,22 @@ def sweep_sections(summary: SweepSummary) -> list[Section]:
 
 def sweep_text(summary: SweepSummary) -> str:
     """Gives the headline and a line for each job, for a chat message."""
-    jobs = [f"{job.name}: {job.status}, {_result(job)}" for job in summary.jobs]
+    jobs = [f"{job.name}: {job.status}, {_result(job)}" for job in _with_repeats_joined(summary.jobs)]
     return "\n".join([sweep_headline(summary), *jobs])
+
+
+def _with_repeats_joined(jobs: list[JobSummary]) -> list[JobSummary]:
+    """Makes one line of many jobs in a row that lack an answer for the same reason, so that they bury no answer."""
+    lines = []
+    for _, group in itertools.groupby(jobs, key=lambda job: (job.status, job.reason)):
+        alike = list(group)
+        first = alike[0]
+        if first.has_answer or len(alike) <= _MAX_REPEATS or any(job.tokens_per_s for job in alike):
+            lines += alike
+        else:
+            name = f"{first.name} to {alike[-1].name} ({len(alike)} jobs)"
+            lines.append(first.model_copy(update={"name": name, "change": None}))
+    return lines
 
 
 def _since_the_last_run(change: Change) -> str:

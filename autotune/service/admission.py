@@ -1,6 +1,7 @@
 """What a submitted job may do. The service's working directory is its `files` folder."""
 
 import json
+import math
 import os
 import urllib.parse
 from collections.abc import Iterator
@@ -12,10 +13,13 @@ from autotune.inputs.base.base_file import read_base
 from autotune.inputs.command.script_files import scripts_digest
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import Job
+from autotune.inputs.job_values import as_list
 from autotune.inputs.space_file import named_spaces
-from autotune.inputs.sweep import Sweep, parse_sweep
+from autotune.inputs.sweep import Sweep, SweepFile, parse_sweep
+from autotune.inputs.sweep_jobs import MAX_JOBS
 from autotune.inputs.text.document import Document
 from autotune.inputs.transport import pack_job, unpack_job
+from autotune.inputs.validation import with_plain_keys
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
 from autotune.spec.trial import OFF_IN_TRIALS
@@ -48,6 +52,7 @@ class Admission:
 
     def job(self, content: Config) -> tuple[str, Config]:
         """Checks a job, and gives its name and content. That has its files in it, so what runs is what was checked."""
+        content = with_plain_keys(content, Job.model_fields)  # first, so that no spelling gets past the rules
         try:
             inputs = Inputs.read(self._checked(content))
         except OSError as error:
@@ -59,12 +64,14 @@ class Admission:
             raise BadInput("command: the script in the service's files folder differs from yours. Copy yours there.")
         if inputs.model.get("auto_map") and inputs.job.model == inputs.model and not self.allow_code:
             raise _needs_code("model: its auto_map names code of its own")
-        self._check_config(inputs.base)
         return inputs.model_name, pack_job(inputs)
 
     def sweep(self, document: Document) -> Sweep:
         """Checks a sweep and each of its jobs."""
+        keys = with_plain_keys(document.content, {*SweepFile.model_fields, *Job.model_fields}, document.place)
+        document = Document(document.name, keys, document.places)
         _refuse_own_keys(document.content)
+        _check_size(_bytes_when_spelt_out(keys))
         sweep = parse_sweep(document, None, "sweep")
         host = urllib.parse.urlsplit(sweep.webhook).hostname if sweep.webhook else None
         if host and host not in map(str.lower, self.webhook_hosts):
@@ -77,9 +84,7 @@ class Admission:
             except BadInput as error:
                 raise type(error)(f"job {name}: {error}") from None
             stored_bytes += len(json.dumps(jobs[name]))
-            if stored_bytes > _MAX_SWEEP_BYTES:
-                limit = format_size(_MAX_SWEEP_BYTES)
-                raise BadInput(f"jobs: with their files they are larger than {limit}. Split the sweep.")
+            _check_size(stored_bytes)
         return sweep.model_copy(update={"jobs": jobs})
 
     def _checked(self, content: Config) -> Job:
@@ -95,7 +100,11 @@ class Admission:
                 _check_inside(key, name)
         if isinstance(job.base, dict):
             self._check_config(job.base)
-        return _with_base_read(job)
+        if job.base is None:
+            return job
+        base = _read_base(job.base)
+        self._check_config(base)
+        return job.model_copy(update={"base": base})
 
     def _check_config(self, config: Config) -> None:
         used = {key: value for key, value in config.items() if key not in OFF_IN_TRIALS}
@@ -110,12 +119,28 @@ def _refuse_own_keys(content: Config) -> None:
             raise Forbidden(f"{key}: a submitted job cannot choose this. Leave it out.")
 
 
-def _with_base_read(job: Job) -> Job:
-    """Puts the base config's content in the job. An Accelerate config may name a file, which must be inside too."""
-    if job.base is None:
-        return job
+def _bytes_when_spelt_out(sweep: Config) -> float:
+    """Estimates the size of a sweep's jobs without making them, which for a huge sweep would take long."""
+    entries = as_list(sweep.get("jobs") or [{}])
+    matrix = sweep.get("matrix")
+    axes = [as_list(values) for values in matrix.values()] if isinstance(matrix, dict) else []
+    count = len(entries) * math.prod(len(axis) for axis in axes)
+    if not 1 <= count <= MAX_JOBS:  # such a sweep is refused for that
+        return 0
+    shared = {key: value for key, value in sweep.items() if key not in ("jobs", "matrix")}
+    # A job has one value from each of these lists.
+    return count * sum(len(str(choices)) / len(choices) for choices in ([shared], entries, *axes))
+
+
+def _check_size(sweep_bytes: float) -> None:
+    if sweep_bytes > _MAX_SWEEP_BYTES:
+        raise BadInput(f"jobs: with their files they are larger than {format_size(_MAX_SWEEP_BYTES)}. Split the sweep.")
+
+
+def _read_base(base: str | Config) -> Config:
+    """Gives a base config's content. An Accelerate config may name a file, which must be inside too."""
     try:
-        return job.model_copy(update={"base": read_base(job.base, may_read=_is_inside).config})
+        return read_base(base, may_read=_is_inside).config
     except ForbiddenLink as error:
         raise Forbidden(f"base: {error} It is outside the service's files folder: copy it there.") from None
 

@@ -12,8 +12,8 @@ from autotune.spec.data import Candidate, Data
 from autotune.spec.errors import BadInput
 from autotune.spec.record import Record
 from autotune.spec.sweep_summary import JobSummary
-from autotune.store.stored import read_stored
-from autotune.store.sweep_folder import DamagedSummary, SweepFolder
+from autotune.store.stored import Damaged, read_stored
+from autotune.store.sweep_folder import SweepFolder
 
 _MAX_LINES = 200  # a client polls often, so it misses none
 
@@ -66,7 +66,7 @@ def task_view(task: Task, folder: Path) -> TaskView:
     try:
         summary = SweepFolder(folder).summary() if task.kind == "sweep" else None
         notes = summary.notes if summary else []
-    except DamagedSummary:
+    except Damaged:
         summary, notes = None, [f"Its summary.json in {folder} is damaged. Restore it, or submit the sweep again."]
     return TaskView(
         **dict(task),

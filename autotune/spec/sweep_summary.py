@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from autotune.spec.data import Candidate, Data
+from autotune.spec.limits import MAX_BYTES
 from autotune.spec.outcome import FORMAT, SpeedUp
 
 # A summary may have been edited, and these hold it to what can be shown as a date or used as a path.
@@ -35,7 +36,7 @@ class JobSummary(Data):
     seconds: Amount = 0.0
     trials: int = 0
     tokens_per_s: float | None = None
-    peak_bytes: int | None = None
+    peak_bytes: Annotated[int, Field(ge=0, le=MAX_BYTES)] | None = None
     speed_up: SpeedUp | None = None
     confirmed: bool = False
     knobs: Candidate = {}

@@ -6,7 +6,6 @@ one is ever written to or moved.
 
 import contextlib
 import datetime as dt
-import json
 import os
 import time
 from collections.abc import Iterator
@@ -14,9 +13,8 @@ from pathlib import Path
 
 from autotune.spec.atomic import write_json
 from autotune.spec.errors import BadInput
-from autotune.spec.outcome import FORMAT
 from autotune.spec.sweep_summary import JobSummary, SweepSummary
-from autotune.store.stored import locked, read_if_stored
+from autotune.store.stored import Damaged, locked, read_if_stored
 
 _STATE = "summary.json"
 _REPORTS = ("summary.csv", "report.html")
@@ -28,10 +26,6 @@ _IN_AN_UNMARKED_JOB = {
     *(".lock", "job.json", "setup.json", "space.json", "trials", "logs"),
     *("result.json", "ds_config.json", "trials.csv", "report.html"),
 }
-
-
-class DamagedSummary(BadInput):
-    """A summary.json cannot be read as a sweep's."""
 
 
 class SweepFolder:
@@ -66,7 +60,7 @@ class SweepFolder:
         try:
             if self.summary():
                 return
-        except DamagedSummary:
+        except Damaged:
             (self.path / _STATE).replace(self.path / f"{_STATE}.damaged")
         for folder in self.path.glob("[!.]*"):
             if folder.is_dir() and folder.name != _HISTORY:
@@ -96,13 +90,14 @@ class SweepFolder:
         path = self.path / within / _STATE
         try:
             return read_if_stored(path, SweepSummary)
-        except (BadInput, RecursionError):
-            if _is_from_a_newer_release(path):
-                raise
-        if self.owns(_LOGS):
-            fix = "Restore it, or delete it and start the sweep again: its jobs then go on from their own records"
-            raise DamagedSummary(f"{path}: is damaged. {fix}.")
-        raise DamagedSummary(f"{path}: is damaged, or is not a sweep's. Restore it, or give the sweep another --out.")
+        except Damaged:
+            problem = "is damaged, or is not a sweep's. Restore it, or give the sweep another --out."
+            if self.owns(_LOGS):
+                problem = (
+                    "is damaged. Restore it, or delete it and start the sweep again: "
+                    "its jobs then go on from their own records."
+                )
+            raise Damaged(f"{path}: {problem}") from None
 
     def save(self, summary: SweepSummary) -> None:
         """Stores the summary, which is also what the sweep resumes from."""
@@ -116,7 +111,7 @@ class SweepFolder:
     def run_with_deadline(self, deadline: float | None) -> Path | None:
         """Gives the folder of the run with that deadline, which is this one until the next run begins."""
         for folder in (self.path, *sorted(self.path.glob(f"{_HISTORY}/*"), reverse=True)):
-            with contextlib.suppress(DamagedSummary):  # one damaged run must not hide the others
+            with contextlib.suppress(Damaged):  # one damaged run must not hide the others
                 summary = SweepFolder(folder).summary()
                 if summary and summary.deadline == deadline:
                     return folder
@@ -173,12 +168,6 @@ def _was_made_for(job: JobSummary, folder: Path, started_at: float) -> bool:
     if job.status == "failed" and "job.json" in older:  # the job was turned away from a run of the user's
         return False
     return older <= _IN_AN_UNMARKED_JOB
-
-
-def _is_from_a_newer_release(path: Path) -> bool:
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
-        return bool(json.loads(path.read_bytes())["format"] > FORMAT)
-    return False
 
 
 def _stamp(moment: float) -> str:

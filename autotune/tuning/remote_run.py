@@ -46,7 +46,8 @@ class Receipt(Data):
 class RemoteRun:
     """Submits a job to a tuning service, shows its progress, and fetches its folder."""
 
-    def __init__(self, inputs: Inputs, progress: Progress) -> None:
+    def __init__(self, inputs: Inputs, progress: Progress, started: float | None = None) -> None:
+        """`started` is the `time.monotonic` at the command's start, from which the command's time counts."""
         self._inputs, self._progress = inputs, progress
         server = str(inputs.job.server).rstrip("/")
         self._server = server if "://" in server else f"http://{server}"
@@ -55,7 +56,7 @@ class RemoteRun:
         self.budget = Budget(
             None, None
         )  # for its signal: the service keeps the job's deadline, from when its turn comes
-        self._ends_at = time.monotonic() + (inputs.job.time or math.inf)  # of the command, however long the queue is
+        self._ends_at = (started or time.monotonic()) + (inputs.job.time or math.inf)  # however long the queue is
         self._signalled_at = math.inf
         self._has_begun = False
 
