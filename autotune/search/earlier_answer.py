@@ -24,8 +24,9 @@ def no_poorer_than(earlier: Outcome | None, outcome: Outcome) -> Outcome:
     outcome = outcome.model_copy(update=kept)
     if earlier.status not in _FINISHED or outcome.status != earlier.status or _ran(outcome) != _ran(earlier):
         return outcome
-    # No trial was added, so the search ended as it did then.
-    outcome = outcome.model_copy(update={"reason": earlier.reason, "stop_causes": earlier.stop_causes})
+    # No trial was added, so the search ended as it did then, unless it has now found that nothing is left to try.
+    if outcome.stop_causes != [StopCause.EXHAUSTED]:
+        outcome = outcome.model_copy(update={"reason": earlier.reason, "stop_causes": earlier.stop_causes})
     is_unchanged = outcome.model_dump(exclude=_NOTE_FIELDS) == earlier.model_dump(exclude=_NOTE_FIELDS)
     return earlier if is_unchanged else outcome  # some notes come from dry runs, which this start may not have made
 
