@@ -37,8 +37,8 @@ def test_a_job_at_the_limits_is_read():
 
 
 def test_a_models_file_is_named(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "gpt2", "n_layer": 1025}')
-    with pytest.raises(BadInput, match=r"config.json: n_layer: 1,025 is past the limit of 1,024 layers"):
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2", "n_layer": 513}')
+    with pytest.raises(BadInput, match=r"config.json: n_layer: 513 is past the limit of 512 layers"):
         read_model_config(str(tmp_path))
 
 

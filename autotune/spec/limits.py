@@ -15,7 +15,7 @@ MAX_BYTES = 2**60
 MAX_KNOB_VALUES = 1000  # that a space lists for one knob
 
 # The model
-MAX_LAYERS = 1024
+MAX_LAYERS = 512  # Llama 3.1 405B has 126
 MAX_EXPERTS = 65_536  # in one layer
 MAX_HEADS = 8192
 MAX_PARAMETERS = 10**14
