@@ -1,48 +1,19 @@
 import itertools
-import os
-import secrets
-import shutil
 import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
-from support import NO_COMPILER, OLDER, SHALLOW, Command, wait_until, write_job
+from ray_cluster import ray_cluster
+from support import OLDER, SHALLOW, Command, wait_until, write_job
 
 from autotune import BadInput
 from autotune.launch.placement import Layout, plan_layout
-from autotune.launch.private_ray import private_environment
-
-CLUSTER = """
-import sys
-from ray.cluster_utils import Cluster
-
-node = {"num_cpus": 2, "object_store_memory": 80 << 20}
-cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-second = cluster.add_node(**node)
-cluster.wait_for_nodes()
-print(cluster.address, flush=True)
-for _ in sys.stdin:  # a line asks for the second node to be replaced
-    cluster.remove_node(second, allow_graceful=False)
-    second = cluster.add_node(**node)
-cluster.shutdown()
-"""
+from autotune.launch.sites import Site
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    """Two real Ray nodes with two CPUs each: the address, what a client needs in its environment, and a control."""
-    home = Path(tempfile.mkdtemp(prefix="at-", dir="/tmp"))
-    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
-    environment = private_environment(os.environ, home) | settings | NO_COMPILER | {"RAY_TMPDIR": str(home)}
-    (home / ".ray").mkdir()
-    (home / ".ray/auth_token").write_text(secrets.token_hex())  # which an older `Cluster` does not make itself
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **pipes) as process:
-        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(home / ".ray/auth_token")}
-        yield process.stdout.readline().strip(), settings | token, process.stdin
-    shutil.rmtree(home, ignore_errors=True)
+    with ray_cluster([{"num_cpus": 2}] * 2) as started:
+        yield started
 
 
 def run_on(cluster, folder, **options):
@@ -99,6 +70,13 @@ def test_workers_run_in_an_older_environment_that_has_nothing_of_ours(cluster, t
     assert "transformers 4.51.0 checkpoints all layers or none" in " ".join(done.json["notes"])
 
 
+def test_doctor_checks_a_cluster(cluster, tmp_path):
+    address, environment, _ = cluster
+    done = Command("doctor", "--ray-address", address, "--json", cwd=tmp_path, environment=environment).finish()
+    assert (done.status, [check["passed"] for check in done.json["checks"]]) == (0, [True] * 5), done.stdout
+    assert (done.json["ops"]["fused_adam"], done.json["ops"]["cpu_adam"]) == ("built", "built")
+
+
 def test_asking_for_more_than_the_cluster_has(cluster, tmp_path):
     done = run_on(cluster, tmp_path, gpus=8, global_batch=8).finish()
     assert (done.status, "the cluster has 4 CPUs" in done.stderr) == (2, True)
@@ -106,13 +84,13 @@ def test_asking_for_more_than_the_cluster_has(cluster, tmp_path):
 
 @pytest.mark.parametrize(
     ("gpus", "layout"),
-    [(None, Layout("cuda", 16, 8, 12, 1)), (2, Layout("cuda", 2, 2, 12, 8)), (12, Layout("cuda", 12, 6, 12, 1))],
+    [(None, Layout("cuda", 16, 8, 1, 12)), (2, Layout("cuda", 2, 2, 8, 12)), (12, Layout("cuda", 12, 6, 1, 12))],
 )
 def test_layouts_on_gpu_nodes(gpus, layout):
     nodes = [{"CPU": 4}, {"CPU": 96, "GPU": 8}, {"CPU": 96, "GPU": 8}]
-    assert plan_layout(nodes, gpus, 1, is_private=False) == layout
+    assert plan_layout(nodes, gpus, 1, Site.CLUSTER) == layout
 
 
 def test_more_gpus_than_this_machine_has():
     with pytest.raises(BadInput, match=r"this machine has 2 GPUs.*nearest is 2"):
-        plan_layout([{"CPU": 8, "GPU": 2}], 4, 1, is_private=True)
+        plan_layout([{"CPU": 8, "GPU": 2}], 4, 1, Site.MACHINE)

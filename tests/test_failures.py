@@ -18,7 +18,6 @@ from autotune.training.devices.cpu import CpuDevice
 from autotune.training.devices.cuda import DeviceBusy
 from autotune.training.failure import KnobIgnored, describe_failure
 from autotune.training.observer import Observation
-from autotune.worker.host import host_cores, host_memory
 
 
 @pytest.mark.parametrize(
@@ -110,13 +109,6 @@ def test_a_connection_error_does_not_hide_the_cause():
     assert (ending.status, ending.rank) == ("oom", 1)
 
 
-def test_a_containers_limits_count(tmp_path):
-    files = {"memory.max": "1000", "memory.current": "700", "memory.stat": "inactive_file 100", "cpu.max": "100 100"}
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert (host_memory(tmp_path), host_cores(tmp_path)) == ((1000, 400), 1)
-
-
 def test_a_host_that_others_filled_is_not_at_once_the_configs_fault():
     def ending(held):
         return find_failure([NodeState([RankState(0, None, None, "forward", b"")], 0, held, True, False)], 1000)
@@ -129,5 +121,5 @@ def test_a_host_that_others_filled_is_not_at_once_the_configs_fault():
 def test_a_plain_error_from_inside_ray_is_a_fault_of_the_machine():
     with pytest.raises(ValueError) as raised:
         ray.remote(num_cpus=-1)(lambda: None)  # which starts no Ray
-    assert isinstance(_for_the_tuner(raised.value), MachineLost)
-    assert not isinstance(_for_the_tuner(ValueError("ours")), MachineLost)
+    assert isinstance(_for_the_tuner(raised.value, "ray.log"), MachineLost)
+    assert not isinstance(_for_the_tuner(ValueError("ours"), "ray.log"), MachineLost)

@@ -1,5 +1,6 @@
 """`autotune doctor`."""
 
+import functools
 from typing import Annotated
 
 import typer
@@ -12,17 +13,20 @@ def doctor(
     python: Annotated[
         str | None, typer.Option(metavar="PATH", help="The environment that you train in, or its interpreter.")
     ] = None,
+    ray_address: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Check an existing Ray cluster in place of this machine.")
+    ] = None,
 ) -> None:
     """Report devices, versions, compiler and ops, and run a self-check."""
-    from autotune.report.diagnosis import diagnosis_sections
+    from autotune.report.diagnosis import diagnosis_headline, diagnosis_sections
     from autotune.report.terminal import print_answer
     from autotune.tuning.doctor import diagnose
 
-    typer.echo("Running the self-check, which takes about half a minute.", err=True)
-    diagnosis = diagnose(python)
+    say = functools.partial(typer.echo, err=True)
+    say("Running the self-check.")
+    diagnosis = diagnose(python, ray_address, say)
     if as_json:
         print(diagnosis.model_dump_json(indent=2))
     else:
-        headline = "This machine can run trials" if diagnosis.ok else "The self-check failed"
-        print_answer(headline, diagnosis_sections(diagnosis))
+        print_answer(diagnosis_headline(diagnosis), diagnosis_sections(diagnosis))
     raise typer.Exit(0 if diagnosis.ok else 1)

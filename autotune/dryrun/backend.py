@@ -7,6 +7,7 @@ autocast rejects it, and it cannot tell host from device.
 import functools
 import itertools
 import mmap
+import resource
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,8 +31,17 @@ BASIC_VIEWS = (
     aten.set_.source_Tensor,
 )
 
+
+def _address_space_to_map() -> int:
+    """Under `ulimit -v` a large storage ends outside of it, which matters only to code that reads past the mode."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return 1 << 40
+    return min(1 << 40, 1 << (limit // 16).bit_length())  # a power of two, and at most an eighth of the limit
+
+
 # Storages without data point into address space that reads as zeros, and costs no memory.
-_ADDRESS_SPACE = 1 << 40  # storages start in its first half, so that the largest one still ends inside it
+_ADDRESS_SPACE = _address_space_to_map()  # storages start in its first half, so that the largest still ends inside
 _ADDRESS_STEP = 4096 * 61 + 64  # an odd multiple of 64, so addresses are aligned and take very long to repeat
 _zeros = mmap.mmap(-1, _ADDRESS_SPACE, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
 _start = numpy.frombuffer(_zeros, numpy.uint8).ctypes.data

@@ -87,6 +87,9 @@ def classify(failure: Failure) -> Status:
 
 def find_failure(nodes: list[NodeState], host_limit: int | None) -> TrialEnd | None:
     """Says what went wrong on the nodes, or raises `MachineError`. None means that nothing did."""
+    for node in nodes:
+        if node.kernel_has_killed and _lost_a_process(node):
+            return _killed_by_the_kernel(node)
     if any(node.lost_its_workers for node in nodes):
         raise MachineError("the process that starts the ranks died")
     for node in nodes:
@@ -97,6 +100,14 @@ def find_failure(nodes: list[NodeState], host_limit: int | None) -> TrialEnd | N
     if not failed:
         return None
     return _failure_of(min(failed, key=_order_of_blame))
+
+
+def explain_a_hang(nodes: list[NodeState], timeout: TrialEnd) -> TrialEnd:
+    """Blames the host's memory for a hang if the kernel has killed something, which a rank may be waiting for."""
+    for node in nodes:
+        if node.kernel_has_killed:
+            return _killed_by_the_kernel(node)
+    return timeout
 
 
 def is_only_an_echo(nodes: list[NodeState]) -> bool:
@@ -119,6 +130,19 @@ def _is_device_oom(failure: Failure) -> bool:
     if failure.kind is FailureKind.OUT_OF_MEMORY or _says_any(failure, _DEVICE_MEMORY):
         return True
     return failure.device_nearly_full and _says_any(failure, _DEVICE_MEMORY_IF_FULL)
+
+
+def _lost_a_process(node: NodeState) -> bool:
+    """What the kernel killed may also have been someone else's process. A rank's own error may tell of its child's."""
+    failed = [rank for rank in node.ranks if rank.has_failed]
+    return node.lost_its_workers or any(not rank.failure or not _is_device_oom(rank.failure) for rank in failed)
+
+
+def _killed_by_the_kernel(node: NodeState) -> TrialEnd:
+    rank = min((rank for rank in node.ranks if rank.has_failed), key=_order_of_blame, default=node.ranks[0])
+    held = format_size(node.host_peak_bytes)
+    reason = f"the kernel killed a process for lack of host memory, after the ranks had held {held}"
+    return TrialEnd("host_oom", reason, rank.rank, rank.phase)
 
 
 def _find_host_failure(node: NodeState, host_limit: int | None) -> TrialEnd | None:

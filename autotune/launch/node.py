@@ -6,28 +6,30 @@ import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import psutil
 
+from autotune.launch import gpus, host_room
+from autotune.launch.host_use import HostUse
+from autotune.launch.rank_environment import RankEnvironment
 from autotune.launch.workers import Worker, Workers
 from autotune.spec.atomic import write_json
 from autotune.spec.errors import BadInput
-from autotune.spec.facts import DeviceKind, Hardware
+from autotune.spec.facts import Hardware
 from autotune.spec.rank_files import RankFiles
 from autotune.spec.record import Failure, RankReport
 from autotune.spec.survey import SurveyRequest
 from autotune.spec.trial import Trial
 from autotune.spec.workload import Launch
 from autotune.worker import calls
-from autotune.worker.host import host_memory
+from autotune.worker.host import oom_kills
 
 Task = Trial | SurveyRequest
 
-_CHECK_SECONDS = 0.05  # between two looks at the ranks' host memory, which can grow fast
+_CHECK_SECONDS = 0.05  # between two looks at the host's memory, which can grow fast
 _EXIT_SECONDS = 60  # for a killed rank to go; its GPU is free only then
-_MIN_FREE_SHARE = 0.03  # of the machine's memory: below it, the kernel is about to kill something
 _MAX_LOG_BYTES = 1 << 20  # per rank and call, so that a flood of output cannot stall the watch
 # What a fork server imports. A script must be the first to import transformers, so its server stops short of that.
 _PRELOAD = "autotune.training.preload"
@@ -65,15 +67,10 @@ class NodeState:
 
     ranks: list[RankState]
     quiet_seconds: float  # since any rank last began a phase
-    host_bytes: int  # the most that the ranks were seen to hold together
+    host_peak_bytes: int  # the most that the ranks held together
     host_ran_out: bool
     lost_its_workers: bool
-
-    @property
-    def host_peak_bytes(self) -> int:
-        """The ranks' peak in host memory. Their own reports have what fell between two of the node's looks."""
-        reported = sum(rank.report.host_peak_bytes for rank in self.ranks if rank.report)
-        return max(self.host_bytes, reported)
+    kernel_has_killed: bool = False  # some process for lack of memory, since the ranks started
 
 
 def ranks_of(nodes: list[NodeState]) -> list[RankState]:
@@ -89,23 +86,13 @@ def host_limit_of(task: Task) -> int | None:
 class Node:
     """One machine's share of a slot. Ray runs it as an actor."""
 
-    def __init__(
-        self, device: DeviceKind, threads: int, environment: dict[str, str], inherit: bool, python: str | None = None
-    ) -> None:
-        """Ranks get `environment`. With `inherit`, it is laid over this machine's own, less what Ray added."""
-        self._python = python
-        self._environment = {}
-        if inherit:
-            self._environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-        if python:
-            self._environment.pop("PYTHONPATH", None)  # it leads to libraries for the interpreter that Ray runs in
-        self._environment |= environment | {
-            "OMP_NUM_THREADS": str(threads),
-            "DS_ACCELERATOR": device,
-            "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "") if device == "cuda" else "",
-        }
+    def __init__(self, ranks: RankEnvironment, gpu_ids: Sequence[int | str]) -> None:
+        """`gpu_ids` are the GPUs that Ray has reserved for this node's ranks."""
+        self._python = ranks.python
+        self._gpu_ids = gpus.in_order(gpu_ids, ranks.variables)
+        self._environment = ranks.on_node(os.environ, self._gpu_ids)
         # A fork is unsafe once CUDA is initialised, which importing DeepSpeed can do.
-        self._can_fork = device == "cpu"
+        self._can_fork = ranks.device == "cpu"
         self._servers: dict[str | None, Workers] = {}  # by the module that they preload
         self._build: Worker[None] | None = None
         # For the task under way:
@@ -115,8 +102,9 @@ class Node:
         self._log_offsets: dict[int, int] = {}
         self._started = 0.0
         self._host_limit: int | None = None
-        self._host_bytes = 0
+        self._host_use = HostUse()
         self._host_ran_out = False
+        self._oom_kills_before = 0
 
     def hardware(self) -> Hardware:
         """Describes this machine's devices. It is the first thing that a node is asked."""
@@ -125,7 +113,20 @@ class Node:
                 f"python: node {socket.gethostname()} has no {self._python}. "
                 "The environment must be at the same path on every node."
             )
-        return self._usual_workers().start(calls.DESCRIBE_HARDWARE, None).answer()
+        found = self._usual_workers().start(calls.DESCRIBE_HARDWARE, None).answer()
+        room = min(found.host_free_bytes or 0, host_room.room_under_rays_monitor(os.environ))
+        limits = {"host_free_bytes": max(1, room)}  # none at all would stand for no limit
+        if found.device == "cpu":
+            limits["free_bytes"] = limits["host_free_bytes"]
+        return found.model_copy(update=limits)
+
+    def has_gpus(self) -> bool:
+        """Tells whether this machine has GPUs, usable or not."""
+        return gpus.are_installed()
+
+    def describe_ops(self, hardware: Hardware) -> dict[str, str]:
+        """Says of each of DeepSpeed's ops whether it is built on this machine, or can be."""
+        return self._usual_workers().start(calls.DESCRIBE_OPS, hardware).answer()
 
     def build_op(self, builder: str, seconds: float) -> bool:
         """Tells after at most `seconds` whether the op is built. Until it is, call again or call `abandon_build`."""
@@ -145,7 +146,7 @@ class Node:
 
     def visible_gpus(self) -> list[str]:
         """Names the GPUs that Ray has given to this node."""
-        return [gpu for gpu in self._environment["CUDA_VISIBLE_DEVICES"].split(",") if gpu]
+        return self._gpu_ids
 
     def free_port(self, address: str) -> int:
         """Gives a port that is free now at one of this machine's addresses."""
@@ -164,8 +165,9 @@ class Node:
         write_json(self._files.task, task)
         self._started = time.time()
         self._host_limit = host_limit_of(task)
-        self._host_bytes = 0
+        self._host_use = HostUse()
         self._host_ran_out = False
+        self._oom_kills_before = oom_kills()
         self._log_offsets = dict.fromkeys(ranks, 0)
 
         variables.update(WORLD_SIZE=str(task.gpus), LOCAL_WORLD_SIZE=str(len(ranks)), LOCAL_SIZE=str(len(ranks)))
@@ -183,6 +185,7 @@ class Node:
                 log=self._files.log(rank),
                 fresh=launch is not None and not forks_script,
             )
+        self._host_use.follow(self._running_pids)
 
     def watch(self, seconds: float) -> NodeState:
         """Gives the state after `seconds`, or as soon as the task is over on this machine."""
@@ -196,6 +199,7 @@ class Node:
 
     def stop(self) -> NodeState:
         """Kills the ranks that still run, and gives the last state."""
+        self._host_use.close()
         running = {rank: worker for rank, worker in self._ranks.items() if not worker.ended.is_set()}
         for worker in running.values():
             worker.kill()
@@ -216,12 +220,12 @@ class Node:
             self._servers[preload] = Workers(self._environment, preload, python=self._python)
         return self._servers[preload]
 
+    def _running_pids(self) -> list[int]:
+        return [worker.pid for worker in self._ranks.values() if worker.pid and worker.exit_code is None]
+
     def _check_host_memory(self) -> None:
-        held = sum(_resident_bytes(worker) for worker in self._ranks.values())
-        self._host_bytes = max(self._host_bytes, held)
-        memory = host_memory()
-        is_over_the_limit = self._host_limit and held > self._host_limit
-        if is_over_the_limit or memory.available < _MIN_FREE_SHARE * memory.total:
+        is_over_the_limit = self._host_limit and self._host_use.peak_bytes > self._host_limit
+        if is_over_the_limit or host_room.is_nearly_full(os.environ):
             self._host_ran_out = True
 
     def _is_over(self) -> bool:
@@ -247,9 +251,10 @@ class Node:
         return NodeState(
             ranks,
             quiet_seconds=time.time() - last_progress,
-            host_bytes=self._host_bytes,
+            host_peak_bytes=self._host_use.peak_bytes,
             host_ran_out=self._host_ran_out,
             lost_its_workers=not self._workers.is_alive,
+            kernel_has_killed=oom_kills() > self._oom_kills_before,
         )
 
     def _new_log(self, rank: int) -> bytes:
@@ -277,15 +282,6 @@ def _variables_of_the_command(launch: Launch | None) -> dict[str, str]:
 
 def _can_be_set_after_the_fork(variables: dict[str, str]) -> bool:
     return all(name.startswith(_READ_AFTER_THE_FORK) for name in variables)
-
-
-def _resident_bytes(worker: Worker[None]) -> int:
-    if not worker.pid or worker.exit_code is not None:
-        return 0
-    try:
-        return psutil.Process(worker.pid).memory_info().rss
-    except psutil.Error:
-        return 0
 
 
 def _loopback() -> str:

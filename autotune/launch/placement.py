@@ -1,14 +1,22 @@
 """Reserves devices on a Ray cluster, in as many slots as fit side by side."""
 
+import contextlib
+import functools
+import os
 import socket
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray.util.placement_group import PlacementGroup, placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from autotune.launch import gpus as gpu_choice
 from autotune.launch.node import Node
+from autotune.launch.rank_environment import RankEnvironment
+from autotune.launch.sites import Site, check_cpu_ranks
 from autotune.launch.slot import Slot
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.facts import DeviceKind, Hardware
@@ -18,10 +26,16 @@ from autotune.worker.host import host_cores
 # A run needs one slot, so it waits for that. It takes further slots only if they are free now.
 _FIRST_SLOT_SECONDS = 120
 _FURTHER_SLOT_SECONDS = 2
-# On another machine the user's paths mean nothing, so only the settings of the training libraries travel.
-_FORWARDED_PREFIXES = ("NCCL_", "PYTORCH_", "TORCH_NCCL_", "CUBLAS_", "CUDNN_", "GLOO_")
 # A trial may land on any node, so of these fields of `Hardware` the lowest value counts.
-_LIMITS = ("free_bytes", "host_free_bytes", "can_build_device_ops", "can_build_host_ops", "has_async_io")
+_LIMITS = (
+    "free_bytes",
+    "host_free_bytes",
+    "shared_memory_bytes",
+    "can_build_device_ops",
+    "can_build_host_ops",
+    "has_async_io",
+)
+_WITHOUT_GPUS = "Or set CUDA_VISIBLE_DEVICES= to tune on CPU ranks."
 
 Resources = dict[str, float]  # as Ray counts them, such as {"CPU": 96, "GPU": 8}
 
@@ -33,8 +47,13 @@ class Layout:
     device: DeviceKind
     gpus: int  # of one trial; on a CPU, its ranks
     ranks_per_node: int
-    threads: int  # of one rank
     slots: int
+    cores_per_rank: float
+
+    @property
+    def threads(self) -> int:
+        """The number of threads that one rank computes with."""
+        return max(1, int(self.cores_per_rank))
 
     @property
     def nodes_per_trial(self) -> int:
@@ -42,7 +61,16 @@ class Layout:
         return self.gpus // self.ranks_per_node
 
 
-def plan_layout(nodes: list[Resources], gpus: int | None, cpu_ranks: int, is_private: bool) -> Layout:
+class _NodeActor(Node):
+    """A node takes its GPUs from Ray's ids, since a cluster can be told to leave CUDA_VISIBLE_DEVICES alone."""
+
+    def __init__(self, ranks: RankEnvironment, working_folder: str) -> None:
+        with contextlib.suppress(OSError):  # a cluster's node need not have it
+            os.chdir(working_folder)
+        super().__init__(ranks, ray.get_gpu_ids())
+
+
+def plan_layout(nodes: list[Resources], gpus: int | None, cpu_ranks: int, site: Site) -> Layout:
     """Spreads a trial evenly over as few nodes as possible.
 
     Without `gpus`, a trial takes every GPU, or `cpu_ranks` ranks where there is no GPU.
@@ -53,46 +81,48 @@ def plan_layout(nodes: list[Resources], gpus: int | None, cpu_ranks: int, is_pri
     counts = [int(node[resource]) for node in nodes]
     if not gpus:
         gpus = sum(counts) if device == "cuda" else cpu_ranks
-    if is_private and device == "cpu":
+    if site is Site.MACHINE and device == "cpu":
+        check_cpu_ranks(gpus)
         # Trials that share one machine's caches and memory bus would disturb each other's timings.
-        return Layout(device, gpus, ranks_per_node=gpus, threads=max(1, host_cores() // gpus), slots=1)
+        return Layout(device, gpus, ranks_per_node=gpus, slots=1, cores_per_rank=host_cores() / gpus)
 
-    cores_per_device = [int(node.get("CPU", 0) // node[resource]) for node in nodes]
-    threads = max(1, min(cores_per_device, default=1))
+    cores_per_rank = min((node.get("CPU", 0) / node[resource] for node in nodes), default=1)
     for ranks_per_node in reversed(divisors(gpus)):
         nodes_per_trial = gpus // ranks_per_node
         large_enough = [count for count in counts if count >= ranks_per_node]
         if len(large_enough) >= nodes_per_trial:
             bundles = sum(count // ranks_per_node for count in large_enough)
-            return Layout(device, gpus, ranks_per_node, threads, slots=bundles // nodes_per_trial)
+            return Layout(device, gpus, ranks_per_node, bundles // nodes_per_trial, cores_per_rank)
 
-    where = "this machine" if is_private else "the cluster"
     fix = f"The nearest is {max(counts)}" if counts and gpus > sum(counts) else "Give a number that spreads evenly"
     raise BadInput(
-        f"gpus: {where} has {sum(counts)} {resource}s on {len(counts)} node(s), which cannot hold {gpus}. {fix}."
+        f"gpus: {site.value} has {sum(counts)} {resource}s on {len(counts)} node(s), which cannot hold {gpus}. {fix}."
     )
 
 
 def reserve(
-    layout: Layout, max_slots: int, environment: dict[str, str], is_private: bool, python: str | None = None
+    layout: Layout, max_slots: int, site: Site, environment: dict[str, str], python: str | None
 ) -> tuple[list[Slot], Hardware]:
     """Reserves slots of one kind of device. Gives them, and the hardware that a trial has in any of them."""
-    bundle = _bundle(layout, is_private)
+    bundle = _bundle(layout, site)
     groups = _reserve_groups([bundle] * layout.nodes_per_trial, min(max_slots, layout.slots))
     if not groups:
         raise RunFailed(
             f"The cluster had no {layout.gpus} devices free within {_FIRST_SLOT_SECONDS} s. Try again later."
         )
-    node_arguments = (*_node_arguments(layout, environment, is_private), python)
-    nodes_by_group = [_start_nodes(group, bundle, node_arguments) for group in groups]
-    hardware_by_group = [ray.get([node.hardware.remote() for node in nodes]) for nodes in nodes_by_group]
+    ranks = RankEnvironment.of(site, layout.device, layout.threads, python, environment)
+    candidates = [_slot(group, layout, functools.partial(_start_nodes, group, bundle, ranks)) for group in groups]
+    if layout.device == "cpu" and not gpu_choice.are_hidden(environment):
+        _check_no_gpu_is_missed(candidates, site)
+    answers = [[node.hardware.remote() for node in slot.nodes] for slot in candidates]
+    hardware_by_group = [ray.get(of_slot) for of_slot in answers]
     all_hardware = [each for of_group in hardware_by_group for each in of_group]
     hardware = _weakest(all_hardware, layout)
 
     slots = []
-    for group, nodes, of_group in zip(groups, nodes_by_group, hardware_by_group, strict=True):
+    for group, slot, of_group in zip(groups, candidates, hardware_by_group, strict=True):
         if all(each.name == hardware.name for each in of_group):
-            slots.append(_slot(group, nodes, layout))
+            slots.append(slot)
         else:  # speeds from different devices cannot be compared
             remove_placement_group(group)
     if not slots:
@@ -105,9 +135,9 @@ def _resource_of(device: DeviceKind) -> str:
     return "GPU" if device == "cuda" else "CPU"
 
 
-def _bundle(layout: Layout, is_private: bool) -> Resources:
+def _bundle(layout: Layout, site: Site) -> Resources:
     """Gives what a trial reserves on each of its nodes."""
-    if is_private and layout.device == "cpu":
+    if site is Site.MACHINE and layout.device == "cpu":
         return {"CPU": 1}  # the machine is ours alone, and may have fewer cores than ranks
     return {_resource_of(layout.device): layout.ranks_per_node}
 
@@ -123,43 +153,49 @@ def _reserve_groups(bundles: list[Resources], max_groups: int) -> list[Placement
     return groups
 
 
-def _node_arguments(layout: Layout, environment: dict[str, str], is_private: bool) -> tuple[Any, ...]:
-    """Gives the first arguments of `Node`. The user's own number of threads wins over the layout's."""
-    users_threads = environment.get("OMP_NUM_THREADS", "")
-    threads = int(users_threads) if users_threads.isdecimal() else layout.threads
-    inherit = not is_private
-    if inherit:
-        environment = {name: value for name, value in environment.items() if name.startswith(_FORWARDED_PREFIXES)}
-    return layout.device, threads, environment, inherit
-
-
-def _start_nodes(group: PlacementGroup, bundle: Resources, arguments: tuple[Any, ...]) -> list[Any]:
+def _start_nodes(group: PlacementGroup, bundle: Resources, ranks: RankEnvironment) -> list[Any]:
     """Starts an actor of `Node` in each bundle of the group."""
     nodes = []
     for index in range(group.bundle_count):
-        actor = ray.remote(Node).options(
+        actor = ray.remote(_NodeActor).options(
             num_cpus=bundle.get("CPU", 0),
             num_gpus=bundle.get("GPU", 0),
             scheduling_strategy=PlacementGroupSchedulingStrategy(group, placement_group_bundle_index=index),
         )
-        nodes.append(actor.remote(*arguments))
+        nodes.append(actor.remote(ranks, str(Path.cwd())))
     return nodes
+
+
+def _check_no_gpu_is_missed(slots: list[Slot], site: Site) -> None:
+    """An answer from CPU ranks would be of no use to someone who trains on these GPUs."""
+    if any(ray.get([node.has_gpus.remote() for slot in slots for node in slot.nodes])):
+        raise RunFailed(
+            f"There are GPUs in {site.value}, but Ray finds none that it may use. See that `nvidia-smi` or `amd-smi` "
+            f"lists them there: a container needs --gpus, and so does a Slurm job. {_WITHOUT_GPUS}"
+        )
 
 
 def _weakest(found: list[Hardware], layout: Layout) -> Hardware:
     """Gives the first node's hardware, with the lowest limits among the nodes that have the same device."""
-    first = found[0]
-    if first.device != layout.device:
-        raise RunFailed(
-            f"There is a GPU, but torch {first.versions['torch']} cannot use it. Install a CUDA build of torch, "
-            "or set CUDA_VISIBLE_DEVICES= to tune on CPU ranks."
-        )
-    alike = [each for each in found if each.name == first.name]
-    limits = {field: min(getattr(each, field) for each in alike) for field in _LIMITS}
-    return first.model_copy(update=limits | {"count": layout.ranks_per_node})
+    for each in found:
+        if each.device != layout.device:
+            raise RunFailed(
+                f"There is a GPU, but torch {each.versions['torch']} cannot use it ({each.why_no_gpu}). "
+                f"Install a build of torch that suits the GPU and its driver. {_WITHOUT_GPUS}"
+            )
+    alike = [each for each in found if each.name == found[0].name]
+    values = {field: _lowest(getattr(each, field) for each in alike) for field in _LIMITS}
+    values["others_bytes"] = max(each.others_bytes for each in alike)
+    values |= {"count": layout.ranks_per_node, "cores_per_rank": layout.cores_per_rank}
+    return found[0].model_copy(update=values)
 
 
-def _slot(group: PlacementGroup, nodes: list[Any], layout: Layout) -> Slot:
+def _lowest(values: Iterable[Any]) -> Any:
+    return min((value for value in values if value is not None), default=None)
+
+
+def _slot(group: PlacementGroup, layout: Layout, start_nodes: Callable[[], list[Any]]) -> Slot:
+    nodes = start_nodes()
     machines_by_id = {machine["NodeID"]: machine for machine in ray.nodes()}
     ids_by_bundle = placement_group_table(group)["bundles_to_node_id"]
     machines = [machines_by_id[ids_by_bundle[index]] for index in range(len(nodes))]
@@ -175,4 +211,5 @@ def _slot(group: PlacementGroup, nodes: list[Any], layout: Layout) -> Slot:
 
     addresses = [machine["NodeManagerAddress"] for machine in machines]
     here = [machine for machine in machines if machine["NodeManagerHostname"] == socket.gethostname()]
-    return Slot(nodes, addresses, devices, cores_here=len(here) * layout.ranks_per_node * layout.threads)
+    cores_here = len(here) * layout.ranks_per_node * layout.threads
+    return Slot(nodes, addresses, devices, cores_here, start_nodes)

@@ -1,14 +1,15 @@
 """The tuner's handle on the devices: start a trial, wait for a record."""
 
+import contextlib
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from autotune.launch.private_ray import private_environment
+from autotune.launch.private_ray import make_home, private_environment
+from autotune.launch.sites import note_on_slurm
 from autotune.spec.errors import BadInput, MachineLost
 from autotune.spec.facts import Hardware
 from autotune.spec.record import Record
@@ -20,7 +21,6 @@ from autotune.worker.host import host_cores
 _JOIN_SECONDS = 30  # Ray itself would go on trying a wrong address for minutes
 _REPLACEMENT_SECONDS = 300  # for a cluster to bring up a node in the place of a lost one
 _CHECK_SECONDS = 0.05  # between two calls of `check`, so that Ctrl-C is felt at once
-_MAX_SOCKET_FOLDER_LENGTH = 20  # Ray adds about 70 characters, and a Unix socket's path may have 107
 
 
 class Pool:
@@ -39,19 +39,22 @@ class Pool:
         self._cores_per_trial = 0
         self._address = address
         self._log = log
-        self._home = _make_home()
+        self.note = note_on_slurm(address, os.environ)  # for the user
+        self._home = make_home()
         environment = processes.with_our_package(os.environ)
         if address:
             environment["RAY_USAGE_STATS_ENABLED"] = "0"
         else:
             environment = private_environment(environment, self._home)
         self._driver, self._connection = processes.start_helper("autotune.launch.ray_driver", environment, log)
-        self._send((self._home, address, dict(os.environ), python))
+        with contextlib.suppress(MachineLost):  # which the first request then meets, when there is a pool to close
+            self._send((self._home, log, address, dict(os.environ), python))
 
     def connect(
         self, gpus: int | None, cpu_ranks: int, check: Callable[[], None], waits_for_nodes: bool = False
     ) -> int:
         """Starts or joins Ray, and gives the number of ranks in a trial. A lost node may be waited for."""
+        self._ask("load", (), check)
         started = time.monotonic()
         wait_seconds = _REPLACEMENT_SECONDS if waits_for_nodes and self._address else 0
 
@@ -79,9 +82,15 @@ class Pool:
         """The cores of the tuner's machine that no running trial holds."""
         return max(0, host_cores() - self.running * self._cores_per_trial)
 
-    def build(self, op: str, check: Callable[[], None]) -> bool:
-        """Builds one of DeepSpeed's ops on every node, and tells whether that worked."""
-        return bool(self._ask("build", (op,), check))
+    def why_not_built(self, op: str, check: Callable[[], None]) -> str | None:
+        """Builds one of DeepSpeed's ops on every node, and says why that failed if it did."""
+        problem: str | None = self._ask("build", (op,), check)
+        return problem
+
+    def describe_ops(self, hardware: Hardware, check: Callable[[], None]) -> dict[str, str]:
+        """Says of each of DeepSpeed's ops whether it is built where trials run, or can be."""
+        states: dict[str, str] = self._ask("describe_ops", (hardware,), check)
+        return states
 
     def survey(self, request: SurveyRequest, folder: Path, patience: float, check: Callable[[], None]) -> SurveyReply:
         """Runs a survey for at most `patience` seconds, while no trial runs. The ranks' logs go to `folder`."""
@@ -134,11 +143,3 @@ class Pool:
 
     def _lost(self) -> MachineLost:
         return MachineLost(f"Ray stopped unexpectedly (see {self._log}).")
-
-
-def _make_home() -> Path:
-    """Makes the folder for Ray's own files, with a path that is short enough for its sockets."""
-    parent = tempfile.gettempdir()
-    if len(parent) > _MAX_SOCKET_FOLDER_LENGTH:
-        parent = "/tmp"
-    return Path(tempfile.mkdtemp(prefix="at-", dir=parent))

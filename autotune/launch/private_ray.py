@@ -1,14 +1,51 @@
-"""The settings that keep a Ray of our own on loopback, and apart from any other Ray on the machine."""
+"""The settings that keep a Ray of our own apart from any other, and on loopback unless it spans several nodes."""
 
+import contextlib
+import functools
+import os
 import site
-from collections.abc import Mapping
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from unittest import mock
 
+from autotune.launch import gpus
 from autotune.spec.data import Config
 from autotune.spec.units import MIB
 from autotune.worker.host import host_cores
 
 _OBJECT_STORE_BYTES = 80 * MIB  # just above Ray's minimum, because we send only small messages
+_MAX_SOCKET_FOLDER_LENGTH = 20  # Ray adds about 70 characters, and a Unix socket's path may have 107
+_START_SECONDS = 120  # Ray's own limits are 20 to 60 s, which a loaded machine or a network file system exceeds
+_PATIENCE = {
+    "RAY_NUM_REDIS_GET_RETRIES": _START_SECONDS,  # one a second
+    "RAY_raylet_start_wait_time_s": _START_SECONDS,
+    "RAY_gcs_server_request_timeout_seconds": _START_SECONDS,
+    "RAY_py_gcs_connect_timeout_s": _START_SECONDS,
+    "RAY_worker_register_timeout_seconds": _START_SECONDS,
+    "RAY_agent_register_timeout_ms": 1000 * _START_SECONDS,
+}
+# Ray's agents, which we do not use, tell the raylet their ports, and it dies if that takes them 15 s. A raylet that is
+# given the ports does not wait. These are their names in `ray.init`'s settings and as options of `ray start`.
+_AGENTS_PORTS = {
+    "metrics_agent_port": "dashboard-agent-grpc-port",
+    "metrics_export_port": "metrics-export-port",
+    "dashboard_agent_listen_port": "dashboard-agent-listen-port",
+    "runtime_env_agent_port": "runtime-env-agent-port",
+}
+_LOGS_THAT_TELL_WHY = ("gcs_server.*", "raylet*", "*agent*")
+_LAST_LINES = 20  # of each of them
+_FRAME = " [0x"  # marks the lines of a C++ stack, which would crowd out the error above them
+
+
+def make_home() -> Path:
+    """Makes the folder for Ray's own files, with a path that is short enough for its sockets."""
+    parent = tempfile.gettempdir()
+    if len(parent) > _MAX_SOCKET_FOLDER_LENGTH:
+        parent = "/tmp"
+    return Path(tempfile.mkdtemp(prefix="at-", dir=parent))
 
 
 def private_environment(environment: Mapping[str, str], home: Path) -> dict[str, str]:
@@ -17,6 +54,8 @@ def private_environment(environment: Mapping[str, str], home: Path) -> dict[str,
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     without_ray_settings = {name: value for name, value in environment.items() if not name.startswith("RAY_")}
     return without_ray_settings | {
+        **gpus.for_ray(environment),
+        **{name: str(value) for name, value in _PATIENCE.items()},
         "HOME": str(home),
         "TMPDIR": str(home),  # so that removing one folder removes everything
         "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise follow HOME
@@ -31,12 +70,69 @@ def private_environment(environment: Mapping[str, str], home: Path) -> dict[str,
     }
 
 
-def private_options(home: Path) -> Config:
-    """Gives the arguments of `ray.init`."""
-    return {
+def across_nodes(token: str) -> dict[str, str]:
+    """Gives the variables that change for a Ray on several nodes, all of which need the same token."""
+    return {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_AUTH_TOKEN": token}
+
+
+def start_head(home: Path, address: str | None = None) -> None:
+    """Starts Ray and connects to it. With an `address`, other nodes can join it there, and it runs no trial itself."""
+    import ray
+
+    options: Config = {
         "address": "local",
         "include_dashboard": False,
+        "log_to_driver": False,
         "num_cpus": host_cores(),
         "object_store_memory": _OBJECT_STORE_BYTES,
         "_temp_dir": str(home / "r"),
     }
+    if address:
+        options |= {"_node_ip_address": address, "num_cpus": 0, "num_gpus": 0}
+    ports = _ports_for_agents()
+    options["_metrics_export_port"] = ports.pop("metrics_export_port")  # the only one that it has an argument for
+    with_ports = functools.partial(ray._private.parameter.RayParams, **ports)
+    with mock.patch.object(ray._private.parameter, "RayParams", with_ports), outside_the_working_folder(home):
+        ray.init(**options)
+
+
+@contextlib.contextmanager
+def outside_the_working_folder(home: Path) -> Iterator[None]:
+    """`ray.init` puts its folder first on every actor's import path, where a user's autotune.py would hide ours."""
+    working_folder = Path.cwd()
+    os.chdir(home)
+    try:
+        yield
+    finally:
+        os.chdir(working_folder)
+
+
+def joining_words(address: str, cores: int, home: Path) -> list[str]:
+    """Gives the words after `ray` that run a node of the head at `address`."""
+    return [
+        "start",
+        "--block",
+        f"--address={address}",
+        f"--num-cpus={cores}",
+        f"--temp-dir={home / 'r'}",  # nodes that share one race for the names of their sockets
+        f"--object-store-memory={_OBJECT_STORE_BYTES}",
+        # By default these are fixed numbers, which another job on the node may have taken.
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+        *(f"--{_AGENTS_PORTS[name]}={port}" for name, port in _ports_for_agents().items()),
+    ]
+
+
+def print_last_words(home: Path) -> None:
+    """Prints the ends of Ray's own logs, which are removed with `home`."""
+    for pattern in _LOGS_THAT_TELL_WHY:
+        for log in sorted(home.glob(f"r/session_2*/logs/{pattern}")):
+            lines = [line for line in log.read_text(errors="replace").splitlines() if _FRAME not in line]
+            if lines:
+                print(f"The end of Ray's {log.name}:", *lines[-_LAST_LINES:], sep="\n  ", file=sys.stderr)
+
+
+def _ports_for_agents() -> dict[str, int]:
+    with contextlib.ExitStack() as held:  # all at once, so that they differ
+        servers = {name: held.enter_context(socket.create_server(("127.0.0.1", 0))) for name in _AGENTS_PORTS}
+        return {name: server.getsockname()[1] for name, server in servers.items()}

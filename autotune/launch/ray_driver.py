@@ -9,7 +9,9 @@ import contextlib
 import errno
 import os
 import queue
+import secrets
 import shutil
+import sys
 import threading
 import time
 import traceback
@@ -18,9 +20,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import psutil
-
-from autotune.launch.private_ray import private_options
+from autotune.launch import gpus as gpu_choice
+from autotune.launch import private_ray, slurm
+from autotune.launch.sites import Site, site_of
 from autotune.spec.errors import BadInput, MachineLost, RunFailed, is_full_disk
 from autotune.spec.facts import Hardware
 from autotune.spec.record import Record
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from autotune.launch.slot import Slot
 
 _NODE_POLL_SECONDS = 1  # between two looks for a node that replaces a lost one
+_JOIN_SECONDS = 600  # for an allocation's nodes, which may all load Ray from one network file system
 _MAX_ERROR_CHARACTERS = 200  # for the tuner's message; the log has the rest
 
 
@@ -42,7 +45,10 @@ class Driver:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._sending = threading.Lock()
-        self._home, self._address, self._environment, self._python = connection.recv()
+        self._home, self._log, self._address, self._environment, self._python = connection.recv()
+        self._site = site_of(self._address, self._environment)
+        self._visible_gpus: str | None = None
+        self._steps: slurm.Steps | None = None
         self._requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
         self._cancelled = threading.Event()
         self._layout: Layout | None = None
@@ -61,19 +67,24 @@ class Driver:
 
     def choose_gpus(self, visible: str) -> None:
         """Sets the GPUs that a private Ray will find."""
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible
+        self._visible_gpus = visible
+        self._environment |= gpu_choice.showing(visible.split(","))
+        os.environ.update(gpu_choice.showing(visible.split(",")) | gpu_choice.for_ray(self._environment))
+
+    def load(self) -> None:
+        """Imports Ray, which can take minutes on a loaded machine."""
+        if self._site is Site.ALLOCATION:  # Ray reads its settings on import
+            os.environ.update(private_ray.across_nodes(secrets.token_hex()))
+        import ray  # noqa: F401
 
     def connect(self, gpus: int | None, cpu_ranks: int, wait_seconds: float) -> int:
         """Starts or joins Ray, and gives the number of ranks in a trial."""
-        import ray
-
-        options: dict[str, Any] = {"address": self._address} if self._address else private_options(self._home)
-        try:
-            ray.init(**options, log_to_driver=False)
-        except (ConnectionError, ValueError) as error:
-            if not self._address:
-                raise
-            raise BadInput(f"ray_address: no Ray cluster answers at '{self._address}' ({error}).") from None
+        if self._site is Site.CLUSTER:
+            self._join_cluster()
+        elif self._site is Site.ALLOCATION:
+            self._span_allocation()
+        else:
+            private_ray.start_head(self._home)
         if not self._layout:
             self._layout = self._wait_for_layout(gpus, cpu_ranks, wait_seconds)
         return self._layout.gpus
@@ -83,15 +94,22 @@ class Driver:
         from autotune.launch.placement import reserve
 
         assert self._layout is not None
-        is_private = not self._address
-        self._slots, hardware = reserve(self._layout, max_slots, self._environment, is_private, self._python)
+        self._slots, hardware = reserve(self._layout, max_slots, self._site, self._environment, self._python)
         for slot in self._slots:
             self._free_slots.put(slot)
         return [slot.cores_here for slot in self._slots], hardware
 
-    def build(self, op: str) -> bool:
-        """Builds an op in every slot, and tells whether that worked."""
-        return all(slot.build(op, self._cancelled) is None for slot in self._slots)
+    def build(self, op: str) -> str | None:
+        """Builds an op in every slot, and says why that failed if it did."""
+        problems = (slot.build(op, self._cancelled) for slot in self._slots)
+        return next(filter(None, problems), None)
+
+    def describe_ops(self, hardware: Hardware) -> dict[str, str]:
+        """Says of each op whether it is built on the first node, or can be."""
+        import ray
+
+        states: dict[str, str] = ray.get(self._slots[0].nodes[0].describe_ops.remote(hardware))
+        return states
 
     def survey(self, request: SurveyRequest, folder: Path, patience: float) -> SurveyReply:
         """Runs a survey in a free slot."""
@@ -103,6 +121,36 @@ class Driver:
         with self._free_slot() as slot:
             return slot.run(number, trial, folder, patience, self._cancelled)
 
+    def _join_cluster(self) -> None:
+        import ray
+
+        try:
+            with private_ray.outside_the_working_folder(self._home):
+                ray.init(address=self._address, log_to_driver=False)
+        except (ConnectionError, ValueError) as error:
+            raise BadInput(f"ray_address: no Ray cluster answers at '{self._address}' ({error}).") from None
+
+    def _span_allocation(self) -> None:
+        import ray
+
+        steps = self._steps = slurm.Steps(self._environment)
+        address = steps.head_address()
+        if not address:
+            raise RunFailed(
+                f"srun could not start {sys.executable} on all {steps.nodes} nodes (see {self._log}). It must be at "
+                "that path on each. To keep to one node, start this with `srun --nodes=1 --ntasks=1`."
+            )
+        private_ray.start_head(self._home, address)
+        head = ray.get_runtime_context().gcs_address
+        steps.invite(slurm.Invitation(head, os.environ["RAY_AUTH_TOKEN"], self._visible_gpus))
+        until = time.monotonic() + _JOIN_SECONDS
+        while len([node for node in ray.nodes() if node["Alive"]]) <= steps.nodes:  # the head is one of them
+            if steps.any_has_ended:
+                raise MachineLost(f"Ray did not start on one of the allocation's nodes (see {self._log}).")
+            if time.monotonic() > until:
+                raise RunFailed(f"Not all of the allocation's nodes could reach this machine at {head}.")
+            time.sleep(_NODE_POLL_SECONDS)
+
     def _wait_for_layout(self, gpus: int | None, cpu_ranks: int, wait_seconds: float) -> "Layout":
         import ray
 
@@ -112,7 +160,7 @@ class Driver:
         while True:
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             try:
-                return plan_layout(nodes, gpus, cpu_ranks, is_private=not self._address)
+                return plan_layout(nodes, gpus, cpu_ranks, self._site)
             except BadInput as error:
                 if not wait_seconds:
                     raise
@@ -132,9 +180,11 @@ class Driver:
         try:
             answer = method(*arguments)
         except Exception as error:
+            answer = _for_the_tuner(error, self._log)
             with contextlib.suppress(OSError):  # the log's disk may be full
                 traceback.print_exc()
-            answer = _for_the_tuner(error)
+                if isinstance(answer, MachineLost):
+                    private_ray.print_last_words(self._home)
         with self._sending, contextlib.suppress(OSError):
             self._connection.send(answer)
 
@@ -152,13 +202,14 @@ class Driver:
 
     def _leave(self) -> NoReturn:
         # A joined cluster frees our actors and devices when it sees this process go.
-        while killed := processes.kill_descendants():
-            psutil.wait_procs(killed, timeout=1)
+        if self._steps:
+            self._steps.close()
+        processes.kill_all_descendants()
         shutil.rmtree(self._home, ignore_errors=True)
         os._exit(0)
 
 
-def _for_the_tuner(error: Exception) -> Exception:
+def _for_the_tuner(error: Exception, log: Path) -> Exception:
     """Turns any error into one of a class that the tuner knows, and can act on."""
     import ray
 
@@ -169,10 +220,10 @@ def _for_the_tuner(error: Exception) -> Exception:
     if isinstance(cause, BadInput | RunFailed):
         return cause
     if isinstance(cause, ray.exceptions.RayError):
-        return MachineLost(f"Ray lost a node or a process ({type(cause).__name__}: see logs/ray.log).")
+        return MachineLost(f"Ray lost a node or a process ({type(cause).__name__}: see {log}).")
     if not is_remote and _came_through_ray(error):  # when a node dies as it starts, Ray raises plain exceptions
-        return MachineLost(f"Ray failed ({_in_brief(cause)}: see logs/ray.log).")
-    return RunFailed(f"{_in_brief(cause)}. See logs/ray.log.")
+        return MachineLost(f"Ray failed ({_in_brief(cause)}: see {log}).")
+    return RunFailed(f"{_in_brief(cause)}. See {log}.")
 
 
 def _came_through_ray(error: Exception) -> bool:

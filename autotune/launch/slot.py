@@ -1,7 +1,9 @@
 """Runs one trial or survey at a time on the devices that are held for it."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,11 +52,21 @@ class _Attempt:
 class Slot:
     """The devices of one trial, on one node or several. They are held for the whole run."""
 
-    def __init__(self, nodes: list[Any], addresses: list[str], devices: list[str], cores_here: int) -> None:
+    def __init__(
+        self,
+        nodes: list[Any],
+        addresses: list[str],
+        devices: list[str],
+        cores_here: int,
+        start_nodes: Callable[[], list[Any]] = list,
+    ) -> None:
+        """`start_nodes` gives new actors on the same devices."""
         self.nodes = nodes  # actors of `Node`
         self.devices = devices
         self.cores_here = cores_here  # that it holds of the tuner's own machine
         self._addresses = addresses
+        self._start_nodes = start_nodes
+        self._last_seen: list[NodeState] = []  # of the attempt under way
         self._build_problems: dict[str, str | None] = {}  # by op; None for one that was built
 
     def run(self, number: int, trial: Trial, folder: Path, patience: float, cancelled: threading.Event) -> Record:
@@ -127,14 +139,37 @@ class Slot:
 
     def _attempt(self, order: _Order) -> _Attempt:
         started_at = time.time()
+        self._last_seen = []
         try:
-            self._start(order.task)
-            stopped = self._watch(order)
-        finally:
-            nodes = self._collect([node.stop.remote() for node in self.nodes], order.logs)
+            stopped, nodes = self._launch(order)
+        except ray.exceptions.OutOfMemoryError:
+            return self._after_rays_kill(started_at)
         if stopped and failures.is_only_an_echo(nodes):  # ranks that we stop one after another see each other go
             nodes = []
         return _Attempt(started_at, nodes, stopped)
+
+    def _launch(self, order: _Order) -> tuple[TrialEnd | None, list[NodeState]]:
+        try:
+            self._start(order.task)
+            stopped = self._watch(order)
+        except Exception:
+            with contextlib.suppress(ray.exceptions.RayError):  # which would hide why the actor has gone
+                self._stop(order)
+            raise
+        return stopped, self._stop(order)
+
+    def _stop(self, order: _Order) -> list[NodeState]:
+        return self._collect([node.stop.remote() for node in self.nodes], order.logs)
+
+    def _after_rays_kill(self, started_at: float) -> _Attempt:
+        """A cluster's memory monitor has killed one of our actors, and its ranks with it."""
+        for node in self.nodes:
+            ray.kill(node)
+        self.nodes = self._start_nodes()
+        reason = "Ray's memory monitor killed the ranks, because their node was running out of host memory"
+        ranks = ranks_of(self._last_seen)
+        end = TrialEnd("host_oom", reason, 0, ranks[0].phase if ranks else None)
+        return _Attempt(started_at, self._last_seen, end)
 
     def _start(self, task: Task) -> None:
         rendezvous = self._rendezvous()
@@ -170,7 +205,7 @@ class Slot:
             if min(node.quiet_seconds for node in nodes) > order.patience:
                 stuck = unfinished[0]
                 reason = f"no progress for {format_duration(order.patience)} in {stuck.phase or 'start_up'}"
-                return TrialEnd("timeout", reason, stuck.rank, stuck.phase)
+                return failures.explain_a_hang(nodes, TrialEnd("timeout", reason, stuck.rank, stuck.phase))
 
     def _collect(self, answers: list[Any], logs: RankFiles) -> list[NodeState]:
         """Waits for the nodes' states, and brings the logs home: the nodes need not share a file system with us."""
@@ -178,6 +213,7 @@ class Slot:
         for rank in ranks_of(nodes):
             with logs.log(rank.rank).open("ab") as log:
                 log.write(rank.new_log)
+        self._last_seen = nodes
         return nodes
 
 

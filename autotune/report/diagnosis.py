@@ -23,9 +23,18 @@ class Diagnosis(Data):
     hardware: Hardware
     ops: dict[str, str]
     checks: list[Check]
-    logs: str | None  # kept only if a check failed
+    builds: list[Check]  # of ops, without which a run is slower or has fewer choices, but still works
+    warnings: list[str]
+    logs: str | None  # kept only if a check or a build failed
     python: str
     capabilities: Capabilities
+
+
+def diagnosis_headline(diagnosis: Diagnosis) -> str:
+    """Gives the verdict."""
+    if not diagnosis.ok:
+        return "The self-check failed"
+    return "This machine can run trials, with warnings" if _warnings(diagnosis) else "This machine can run trials"
 
 
 def diagnosis_sections(diagnosis: Diagnosis) -> list[Section]:
@@ -34,14 +43,28 @@ def diagnosis_sections(diagnosis: Diagnosis) -> list[Section]:
     compiler = hardware.compiler or "none: install g++ for compile, offload and DeepSpeed's optimizers"
     versions = [f"{name} {version}" for name, version in hardware.versions.items()]
     sections = [
+        Section("Warnings", _warnings(diagnosis)),
         Section("Devices", _devices(diagnosis)),
         Section("Versions", [diagnosis.python, *versions]),
         Section("What these versions lack", _lacks(diagnosis.capabilities)),
-        Section("Compiler", [compiler]),
+        Section("Compiler", [compiler, *_toolkit(hardware)]),
         Section("Ops", [f"{name}: {state}" for name, state in diagnosis.ops.items()]),
         Section("Self-check", _checks(diagnosis)),
     ]
     return without_empty(sections)
+
+
+def _warnings(diagnosis: Diagnosis) -> list[str]:
+    unbuilt = [f"Runs will do without {build.name}. {build.detail}" for build in diagnosis.builds if not build.passed]
+    return [*diagnosis.warnings, *unbuilt]
+
+
+def _toolkit(hardware: Hardware) -> list[str]:
+    if not hardware.torch_cuda_version:
+        return []
+    return [
+        f"nvcc {hardware.nvcc_version or 'is missing'}, and torch was built with CUDA {hardware.torch_cuda_version}"
+    ]
 
 
 def _lacks(capabilities: Capabilities) -> list[str]:
@@ -68,11 +91,14 @@ def _devices(diagnosis: Diagnosis) -> list[str]:
         gpus = f"{diagnosis.gpus} x {hardware.name}, {format_size(hardware.free_bytes or 0)} free on each"
     else:
         gpus = "no GPU: trials run on CPU ranks, and a CPU result does not carry over to a GPU"
-    return [
+    lines = [
         gpus,
         f"precisions: {', '.join(hardware.precisions)}",
         f"host memory free: {format_size(hardware.host_free_bytes or 0)}",
     ]
+    if hardware.shared_memory_bytes is not None:
+        lines.append(f"/dev/shm free: {format_size(hardware.shared_memory_bytes)}")
+    return lines
 
 
 def _checks(diagnosis: Diagnosis) -> list[str]:

@@ -47,3 +47,9 @@ class Hardware(Data):
     capability: float | None = None  # CUDA compute capability
     compiler: str | None = None
     versions: dict[str, str] = {}
+    why_no_gpu: str | None = None  # in torch's words
+    nvcc_version: str | None = None
+    torch_cuda_version: str | None = None  # that torch was built with
+    others_bytes: int = 0  # that other processes hold of the fullest GPU
+    cores_per_rank: float | None = None
+    shared_memory_bytes: int | None = None  # that are free in /dev/shm

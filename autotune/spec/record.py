@@ -45,7 +45,6 @@ class RankReport(Data):
     cap_bytes: int | None = None
     reserved_bytes: int | None = None
     allocator_retries: int | None = None
-    host_peak_bytes: int = 0
     live: Config = {}
     environment: dict[str, str] = {}
     versions: dict[str, str] = {}

@@ -9,6 +9,7 @@ from pathlib import Path
 from autotune.inputs.base.base_config import filled
 from autotune.inputs.command.words import check_script
 from autotune.inputs.inputs import Inputs
+from autotune.launch import gpus
 from autotune.launch.estimator import Estimator
 from autotune.launch.workers import Workers
 from autotune.spec.errors import BadInput
@@ -19,7 +20,7 @@ from autotune.worker import calls
 
 def local_workers(log: Path | None = None, python: str | None = None) -> Workers:
     """Starts the fork server for probes and dry runs. Its workers see no GPU."""
-    environment = {**os.environ, "DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    environment = {**os.environ, **gpus.showing([]), "DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
     return Workers(environment, "autotune.dryrun.preload", log, python)
 
 

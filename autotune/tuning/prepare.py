@@ -16,6 +16,7 @@ from autotune.launch.workers import Workers
 from autotune.report.progress import Progress
 from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware, ModelFacts
+from autotune.spec.machine_warnings import machine_warnings
 from autotune.spec.optimizer_config import ADAM_BUILDERS, ops_needed
 from autotune.spec.setup import Setup
 from autotune.spec.workload import Command, Launch, Origin
@@ -45,7 +46,7 @@ class Preparation:
             inputs = in_environment(inputs, self.workers, place.python, self.check)
             inputs, facts, hardware, ranks = self._survey_script(inputs, place.command, cpu_ranks, is_rejoining)
         else:
-            ranks = self.pool.connect(inputs.job.gpus, cpu_ranks, self.check, waits_for_nodes=is_rejoining)
+            ranks = self._connect(inputs.job.gpus, cpu_ranks, is_rejoining)
             inputs.check_batch(ranks)
             inputs = in_environment(inputs, self.workers, place.python, self.check)
             facts = probe(self.workers, inputs, self.check)
@@ -64,7 +65,7 @@ class Preparation:
         ranks = stored.dims.ranks
         if stored.script:
             self._choose_gpus(inputs, stored.script.launch)
-        self.pool.connect(ranks, cpu_ranks=ranks, check=self.check, waits_for_nodes=is_rejoining)
+        self._connect(ranks, ranks, is_rejoining)
         self._check_same_machine(stored.hardware, self._reserve(inputs))
         space = stored_space(self.folder, stored) or inputs.space(stored)
         _check_installed(space)
@@ -72,7 +73,15 @@ class Preparation:
         return space
 
     def _reserve(self, inputs: Inputs) -> Hardware:
-        return self.pool.reserve(min(_MAX_SLOTS, inputs.job.trials or _MAX_SLOTS), self.check)
+        hardware = self.pool.reserve(min(_MAX_SLOTS, inputs.job.trials or _MAX_SLOTS), self.check)
+        for warning in machine_warnings(hardware):
+            self.progress.say(warning)
+        return hardware
+
+    def _connect(self, gpus: int | None, cpu_ranks: int, is_rejoining: bool) -> int:
+        if self.pool.note:
+            self.progress.say(self.pool.note)
+        return self.pool.connect(gpus, cpu_ranks, self.check, waits_for_nodes=is_rejoining)
 
     def _survey_script(
         self, inputs: Inputs, command: Command, cpu_ranks: int, is_rejoining: bool
@@ -84,7 +93,7 @@ class Preparation:
         self._choose_gpus(inputs, launch)
         if launch.gpus and job.gpus and launch.gpus != job.gpus:
             self.progress.say(f"Trials have {job.gpus} ranks, as --gpus says, where the command has {launch.gpus}.")
-        ranks = self.pool.connect(job.gpus or launch.gpus, cpu_ranks, self.check, waits_for_nodes=is_rejoining)
+        ranks = self._connect(job.gpus or launch.gpus, cpu_ranks, is_rejoining)
         hardware = self._reserve(inputs)
         self.progress.say(survey.WARNING)
         logs = self.folder.log("survey")
@@ -108,10 +117,10 @@ class Preparation:
         needed = ops_to_build_first(space)
         if needed:
             self.progress.say("Building DeepSpeed's optimizers, which takes a few minutes the first time.")
-        broken = [op for op in needed if not self.pool.build(op, self.check)]
+        broken = [op for op in needed if self.pool.why_not_built(op, self.check)]
         # What breaks one of the two Adams, such as the wrong nvcc, usually breaks the other.
         if any(op in ADAM_BUILDERS for op in broken):
-            broken += [op for op in ADAM_BUILDERS if op not in needed and not self.pool.build(op, self.check)]
+            broken += [op for op in ADAM_BUILDERS if op not in needed and self.pool.why_not_built(op, self.check)]
         return broken
 
     def _check_same_machine(self, before: Hardware, now: Hardware) -> None:

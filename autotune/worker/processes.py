@@ -48,6 +48,12 @@ def kill_descendants(pid: int | None = None) -> list[psutil.Process]:
     return descendants
 
 
+def kill_all_descendants() -> None:
+    """Kills this process's descendants until none is left, also those that were started meanwhile."""
+    while killed := kill_descendants():
+        psutil.wait_procs(killed, timeout=1)
+
+
 def kill_tree(pid: int) -> None:
     """Kills a process and all of its descendants."""
     kill_descendants(pid)

@@ -2,17 +2,19 @@
 
 import contextlib
 import importlib.util
+import re
 import subprocess
 
 import torch
 
 from autotune.spec.data import Config
 from autotune.spec.gpu import AMPERE, precisions_of
-from autotune.spec.units import MIB, format_size
+from autotune.spec.units import GIB, MIB, format_size
 from autotune.training.compat import memory
 from autotune.training.devices.device import Device
 
 _NEARLY_FULL = 0.95  # of the GPU's memory; above it, an error that names no cause may well be an OOM
+_MAX_CONTEXT_BYTES = GIB  # of a process that has allocated nothing yet
 _MAX_DRIVER_SECONDS = 30  # nvidia-smi can hang on a faulty GPU
 
 
@@ -25,13 +27,34 @@ def is_present() -> bool:
     return torch.cuda.is_available()
 
 
+def why_absent() -> str:
+    """Gives torch's reason for seeing no GPU, such as a driver that is too old for it."""
+    try:
+        torch.cuda.init()
+    except Exception as error:
+        return str(error).strip().partition("\n")[0].rstrip(".")
+    return "it sees none"
+
+
+def toolkit_versions() -> Config:
+    """Gives the fields of `Hardware` for the nvcc that would build DeepSpeed's ops, and for torch's own CUDA."""
+    from torch.utils.cpp_extension import CUDA_HOME
+
+    printed = _output_of([f"{CUDA_HOME}/bin/nvcc", "--version"]) if CUDA_HOME else ""
+    release = re.search(r"release (\d+\.\d+)", printed)
+    return {"nvcc_version": release[1] if release else None, "torch_cuda_version": torch.version.cuda}
+
+
 def describe() -> Config:
     """Gives the fields of `Hardware` for the visible GPUs."""
     from torch.utils.cpp_extension import CUDA_HOME, ROCM_HOME
 
     major, minor = torch.cuda.get_device_capability(0)
     count = torch.cuda.device_count()
+    others_bytes = max(_held_by_others(index) for index in range(count))  # before anything here makes a context
     return {
+        **toolkit_versions(),
+        "others_bytes": others_bytes,
         "device": "cuda",
         "name": torch.cuda.get_device_name(0),
         "precisions": precisions_of(major),
@@ -47,14 +70,31 @@ def _free_bytes(index: int) -> int:
     return _free_before_use(index) or torch.cuda.mem_get_info(index)[0]
 
 
+def _held_by_others(index: int) -> int:
+    used = _ask_the_driver(index, "memory.used")
+    if used is not None:
+        return used
+    free, total = torch.cuda.mem_get_info(index)  # on ROCm, which has no nvidia-smi
+    return max(0, total - free - _MAX_CONTEXT_BYTES)
+
+
 def _free_before_use(index: int) -> int | None:
     """Asks the driver, because torch can only tell once its own context has taken a share."""
+    return _ask_the_driver(index, "memory.free")
+
+
+def _ask_the_driver(index: int, figure: str) -> int | None:
     uuid = torch.cuda.get_device_properties(index).uuid
-    command = ["nvidia-smi", f"--id=GPU-{uuid}", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
-    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
-        answer = subprocess.run(command, capture_output=True, check=True, timeout=_MAX_DRIVER_SECONDS)
-        return int(answer.stdout) * MIB
-    return None
+    mebibytes = _output_of(["nvidia-smi", f"--id=GPU-{uuid}", f"--query-gpu={figure}", "--format=csv,noheader,nounits"])
+    return int(mebibytes) * MIB if mebibytes.isdecimal() else None
+
+
+def _output_of(command: list[str]) -> str:
+    """Gives what a program prints, or nothing if it is missing or fails."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        answer = subprocess.run(command, capture_output=True, text=True, check=True, timeout=_MAX_DRIVER_SECONDS)
+        return answer.stdout.strip()
+    return ""
 
 
 class CudaDevice(Device):

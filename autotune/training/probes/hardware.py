@@ -6,6 +6,7 @@ import importlib.metadata
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 
 import torch
@@ -43,6 +44,7 @@ def describe_hardware(_: None) -> Hardware:
         can_build_host_ops=has_compiler,
         has_async_io=has_compiler and ctypes.util.find_library("aio") is not None,
         compiler=compiler,
+        shared_memory_bytes=_free_shared_memory(),
         versions=library_versions(),
     )
 
@@ -56,6 +58,12 @@ def _compiler() -> str | None:
         return None
 
 
+def _free_shared_memory() -> int | None:
+    with contextlib.suppress(OSError):
+        return shutil.disk_usage("/dev/shm").free
+    return None
+
+
 def _describe_cpu(free_bytes: int) -> Config:
     precisions = ["bf16", "fp32"] if cpu_has_bf16() else ["fp32", "bf16"]
     if torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_fp16_supported():
@@ -63,6 +71,7 @@ def _describe_cpu(free_bytes: int) -> Config:
     return {
         "device": "cpu",
         "name": "CPU",
+        "why_no_gpu": cuda.why_absent(),
         "precisions": precisions,
         "free_bytes": free_bytes,
         "can_build_device_ops": True,

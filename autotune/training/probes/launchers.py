@@ -19,7 +19,8 @@ def read_launch(command: Command) -> Launch:
     """Finds the script, its arguments and the number of ranks in a command."""
     os.chdir(command.folder)
     environment = dict(command.environment)
-    visible_gpus = environment.pop("CUDA_VISIBLE_DEVICES", None)
+    visible_to_cuda = environment.pop("CUDA_VISIBLE_DEVICES", None)
+    visible_gpus = environment.pop("HIP_VISIBLE_DEVICES", visible_to_cuda)
     os.environ.update(environment)  # a launcher reads some of its options there
     found = _READERS[command.launcher](command.words)
     found["environment"] = environment | found.get("environment", {})

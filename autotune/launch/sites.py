@@ -1,0 +1,45 @@
+"""Where a run takes its devices from."""
+
+import enum
+from collections.abc import Mapping
+
+from autotune.launch import slurm
+from autotune.spec.errors import BadInput
+from autotune.spec.limits import MAX_CPU_RANKS
+
+
+class Site(enum.Enum):
+    """A site's value is what messages call it."""
+
+    MACHINE = "this machine"  # under a private Ray
+    ALLOCATION = "the Slurm allocation"  # of several nodes, under a private Ray that spans them
+    CLUSTER = "the cluster"  # someone else's Ray, which we join
+
+
+def site_of(ray_address: str | None, environment: Mapping[str, str]) -> Site:
+    """Gives the site of a run that is started with these variables."""
+    if ray_address:
+        return Site.CLUSTER
+    if slurm.allocated_nodes(environment) > 1 and not slurm.why_not_all_nodes(environment):
+        return Site.ALLOCATION
+    return Site.MACHINE
+
+
+def note_on_slurm(ray_address: str | None, environment: Mapping[str, str]) -> str | None:
+    """Tells someone with several nodes whether the run uses them."""
+    nodes = slurm.allocated_nodes(environment)
+    if ray_address or nodes < 2:
+        return None
+    reason = slurm.why_not_all_nodes(environment)
+    if reason:
+        return f"Of the allocation's {nodes} nodes only this one is used, because {reason}."
+    return f"Starting Ray on the allocation's {nodes} nodes."
+
+
+def check_cpu_ranks(ranks: int) -> None:
+    """Raises `BadInput` if that many CPU processes would fill this machine."""
+    if ranks > MAX_CPU_RANKS:
+        raise BadInput(
+            f"gpus: there is no GPU here, and {ranks:,} is past the limit of {MAX_CPU_RANKS} CPU ranks. "
+            "Give fewer, or use `autotune plan` for GPUs that you do not have at hand."
+        )
