@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from autotune.spec.data import Data
 from autotune.spec.outcome import Outcome
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
@@ -10,7 +11,7 @@ from autotune.spec.trial import Trial
 from autotune.store.damage import make_way, read_if_sound, set_aside
 from autotune.store.run_folder import REPORTS, RunFolder, StoredSpace, read_record
 
-_FILES = {"result.json": Outcome, "setup.json": Setup, "space.json": StoredSpace}
+_FILES: dict[str, type[Data]] = {"result.json": Outcome, "setup.json": Setup, "space.json": StoredSpace}
 
 
 def repair(folder: RunFolder) -> list[str]:
