@@ -93,8 +93,6 @@ def _is_possible_record(record: Record) -> bool:
 
 
 def _is_possible_outcome(outcome: Outcome) -> bool:
-    if outcome.status == "ok" and not outcome.best:
-        return False
-    if outcome.best and not outcome.setup:
-        return False
-    return set(outcome.front) <= {record.number for record in outcome.trials}
+    if not outcome.best:
+        return outcome.status != "ok"
+    return outcome.setup is not None and set(outcome.front) <= {record.number for record in outcome.trials}
