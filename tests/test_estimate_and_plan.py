@@ -121,7 +121,7 @@ def test_card_names(given, name):
     ("given", "complaint"),
     [
         ("A100", "A100-80GB or A100-40GB"),
-        ("H300", "Did you mean 'H200'"),
+        ("H300", "Choose from: B200"),
         (CARD | {"memory": 12}, "12GiB"),
         (CARD | {"tflop": 1}, "'tflops'"),
     ],

@@ -5,10 +5,12 @@ import shutil
 import pytest
 
 from autotune.inputs import space_file
+from autotune.inputs.command.words import read_command
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import Job
 from autotune.knobs.knob import Knob
 from autotune.knobs.registry import KNOBS
+from autotune.store.run_folder import RunFolder
 
 MODEL = {"model_type": "gpt2", "n_layer": 2}
 LATER_LINE = "  later_knob: auto\n"
@@ -95,3 +97,16 @@ def test_a_later_named_space_has_a_folder_of_its_own_and_keeps_it(our_spaces):
     before = folder_of(space="later")
     add_later_line(later)
     assert folder_of(space="later") == before != folder_of()
+
+
+def test_a_token_on_the_command_line_is_not_stored_and_still_tells_jobs_apart(tmp_path):
+    (tmp_path / "train.py").touch()
+    words = ["env", "HF_TOKEN=hush", "NCCL_DEBUG=WARN", "python", "train.py"]
+    command = read_command(words, tmp_path)
+    assert (command.secrets, command.environment) == ({"HF_TOKEN": "hush"}, {"NCCL_DEBUG": "WARN"})
+    folder = RunFolder(tmp_path / "run")
+    with folder.claimed({"command": words}):
+        assert "hush" not in (folder.path / "job.json").read_text()
+    assert folder.differences({"command": words}) == []
+    assert folder.differences({"command": [word.replace("hush", "other") for word in words]}) == ["command"]
+    assert folder.stored_command() == ["env", "NCCL_DEBUG=WARN", "python", "train.py"]

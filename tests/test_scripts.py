@@ -168,7 +168,7 @@ def test_an_accelerate_script(bench, tuned):
 
 def test_a_plain_script_from_a_shell_script(folder):
     (folder / "train.sh").write_text(f"echo once >> before\nexport HF_TOKEN=hush\n{PLAIN}\ntouch model/after\n")
-    command = ("bash", "train.sh")
+    command = ("WANDB_API_KEY=hush", "bash", "train.sh")
     options = ("--trials", 2, "--set", "micro_batch=8", "--space", "quick", "--memory", "7MB", "--out", "run", "--json")
     done = autotune("run", *options, "--", *command, cwd=folder)
     assert done.status == 0, done.stderr

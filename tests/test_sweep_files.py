@@ -8,7 +8,7 @@ import pytest
 
 from autotune.inputs.job import job_content, parse_job
 from autotune.inputs.sweep import read_sweep
-from autotune.service.sweep import fair_share
+from autotune.service.shares import fair_share
 from autotune.service.windows import Window, due, window_after
 from autotune.spec.errors import BadInput
 

@@ -25,8 +25,8 @@ import yaml
 from support import QUICK_JOB, Command, autotune, wait_until
 
 import autotune as api
+from autotune.inputs.http_client import is_loopback
 from autotune.inputs.sweep import Sweep
-from autotune.inputs.transport import is_loopback
 from autotune.report.sweep import sweep_text
 from autotune.service import shares, webhook
 from autotune.service import sweep as sweep_module
@@ -260,12 +260,16 @@ def test_a_clients_time_holds_while_it_uploads(tmp_path, silent, impatient_clien
         api.tune(**QUICK_JOB, time="0.5s", server=url_of(silent), out=tmp_path)
 
 
-def test_a_clients_time_holds_in_the_queue_and_its_job_keeps_its_place(tmp_path, impatient_client, monkeypatch):
+def test_a_clients_time_counts_from_its_jobs_turn(tmp_path, impatient_client, monkeypatch):
+    monkeypatch.setattr(remote_run, "_SECONDS_TO_WIND_UP", 0)
     use_proxy(monkeypatch, "socks9://127.0.0.1")  # on which any client that reads it fails
-    with answering({"id": "a1", "status": "queued", "latest": [], "ended_at": None}) as (url, calls):
+    task = {"id": "a1", "status": "queued", "latest": [], "ended_at": None}
+    with answering(task) as (url, calls):
+        threading.Timer(3, task.update, [{"status": "running"}]).start()
         for _ in range(2):
             with pytest.raises(api.RunFailed, match="run the same command to go on watching"):
                 api.tune(**QUICK_JOB, time="0.1s", server=url, out=tmp_path)
+            assert task["status"] == "running"
     assert (calls[0], set(calls[1:])) == ("/jobs", {"/jobs/a1"})
 
 

@@ -64,7 +64,7 @@ def schedule(file: SweepFile, cron: Cron = None, timezone: Timezone = None, out:
 def _read(file: str, keys: dict[str, Any]) -> tuple["Sweep", "SweepFolder"]:
     from autotune.inputs.job import parse_job
     from autotune.inputs.sweep import read_sweep
-    from autotune.inputs.transport import GaveUp, wait_for
+    from autotune.inputs.waiting import GaveUp, wait_for
     from autotune.spec.errors import RunFailed
     from autotune.store.sweep_folder import SweepFolder
 

@@ -7,6 +7,7 @@ So a job keeps its identity in every later release, whatever keys and knobs have
 import hashlib
 import json
 
+from autotune.inputs.command.words import secret_words
 from autotune.inputs.job import Job
 from autotune.inputs.space_file import space_name
 from autotune.knobs.knob import Listing
@@ -39,6 +40,7 @@ _FREE_KEYS = {"gpu", "warm_start", "trials", "time", "trial_timeout", "out", "ra
 _CONTENT_KEYS = {"model", "batches", "loss", "base", "space"}
 
 _HASH_LENGTH = 8  # hex digits in a folder's name
+_HASHED = "hashed:"  # stands before the hash that is stored for a secret
 
 
 def identity_of(job: Job, model: Config, base: Config, listing: Listing, code_digest: str | None) -> Config:
@@ -47,6 +49,16 @@ def identity_of(job: Job, model: Config, base: Config, listing: Listing, code_di
     later_keys = job.model_dump(exclude=_FIRST_KEYS | _FREE_KEYS | _CONTENT_KEYS, exclude_defaults=True)
     content = {"model": model, "base": base, "space": _space_identity(job.space, listing), "code": code_digest}
     return dict(json.loads(json.dumps(first_keys | later_keys | content, default=str)))
+
+
+def without_secrets(identity: Config) -> Config:
+    """Gives an identity as it may be stored, in a folder that gets shared. Another secret still makes another job."""
+    command = identity.get("command")
+    if not isinstance(command, list):
+        return identity
+    words = [str(word) for word in command]
+    secret = secret_words(words)
+    return identity | {"command": [_hashed(word) if word in secret else word for word in words]}
 
 
 def short_hash(identity: Config) -> str:
@@ -65,6 +77,11 @@ def released_identities(identity: Config) -> list[Config]:
     base = {"base": json.loads(json.dumps(identity["base"]), parse_float=as_released)}
     model = {"model": json.loads(json.dumps(identity["model"]), parse_float=as_released)}
     return [identity | base, identity | model, identity | base | model]
+
+
+def _hashed(assignment: str) -> str:
+    name, _, value = assignment.partition("=")
+    return assignment if value.startswith(_HASHED) else f"{name}={_HASHED}{short_hash({name: value})}"
 
 
 def _space_identity(space: str | Config, listing: Listing) -> Listing | str:

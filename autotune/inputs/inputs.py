@@ -62,7 +62,7 @@ class Inputs:
             return replace(inputs, factory=pack_factory(job.model, job.batches, job.loss))
         if isinstance(job.model, Factory):
             return replace(inputs, factory=job.model)
-        if job.model:
+        if job.model is not None:
             return replace(inputs, model=read_model_config(job.model))
         return inputs
 

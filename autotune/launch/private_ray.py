@@ -1,17 +1,14 @@
 """The settings that keep a Ray of our own apart from any other, and on loopback unless it spans several nodes."""
 
 import contextlib
-import functools
 import os
 import site
-import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from unittest import mock
 
-from autotune.launch import gpus
+from autotune.launch import gpus, slow_agents
 from autotune.spec.data import Config
 from autotune.spec.units import MIB
 from autotune.worker.host import host_cores
@@ -21,23 +18,15 @@ _MAX_SOCKET_FOLDER_LENGTH = 20  # Ray adds about 70 characters, and a Unix socke
 _START_SECONDS = 120  # Ray's own limits are 20 to 60 s, which a loaded machine or a network file system exceeds
 _PATIENCE = {
     "RAY_NUM_REDIS_GET_RETRIES": _START_SECONDS,  # one a second
-    "RAY_raylet_start_wait_time_s": _START_SECONDS,
+    "RAY_raylet_start_wait_time_s": _START_SECONDS // 2,  # Ray waits as long for a raylet that has died
     "RAY_gcs_server_request_timeout_seconds": _START_SECONDS,
     "RAY_py_gcs_connect_timeout_s": _START_SECONDS,
     "RAY_worker_register_timeout_seconds": _START_SECONDS,
     "RAY_agent_register_timeout_ms": 1000 * _START_SECONDS,
 }
-# Ray's agents, which we do not use, tell the raylet their ports, and it dies if that takes them 15 s. A raylet that is
-# given the ports does not wait. These are their names in `ray.init`'s settings and as options of `ray start`.
-_AGENTS_PORTS = {
-    "metrics_agent_port": "dashboard-agent-grpc-port",
-    "metrics_export_port": "metrics-export-port",
-    "dashboard_agent_listen_port": "dashboard-agent-listen-port",
-    "runtime_env_agent_port": "runtime-env-agent-port",
-}
 _LOGS_THAT_TELL_WHY = ("gcs_server.*", "raylet*", "*agent*")
 _LAST_LINES = 20  # of each of them
-_FRAME = " [0x"  # marks the lines of a C++ stack, which would crowd out the error above them
+_NOISE = (" [0x", " total (")  # mark the lines of C++ stacks and of statistics, which would crowd out the error
 
 
 def make_home() -> Path:
@@ -89,10 +78,8 @@ def start_head(home: Path, address: str | None = None) -> None:
     }
     if address:
         options |= {"_node_ip_address": address, "num_cpus": 0, "num_gpus": 0}
-    ports = _ports_for_agents()
-    options["_metrics_export_port"] = ports.pop("metrics_export_port")  # the only one that it has an argument for
-    with_ports = functools.partial(ray._private.parameter.RayParams, **ports)
-    with mock.patch.object(ray._private.parameter, "RayParams", with_ports), outside_the_working_folder(home):
+    slow_agents.stand_in_if_late()
+    with outside_the_working_folder(home):
         ray.init(**options)
 
 
@@ -119,7 +106,7 @@ def joining_words(address: str, cores: int, home: Path) -> list[str]:
         # By default these are fixed numbers, which another job on the node may have taken.
         "--min-worker-port=0",
         "--max-worker-port=0",
-        *(f"--{_AGENTS_PORTS[name]}={port}" for name, port in _ports_for_agents().items()),
+        "--dashboard-agent-listen-port=0",
     ]
 
 
@@ -127,12 +114,7 @@ def print_last_words(home: Path) -> None:
     """Prints the ends of Ray's own logs, which are removed with `home`."""
     for pattern in _LOGS_THAT_TELL_WHY:
         for log in sorted(home.glob(f"r/session_2*/logs/{pattern}")):
-            lines = [line for line in log.read_text(errors="replace").splitlines() if _FRAME not in line]
+            written = log.read_text(errors="replace").splitlines()
+            lines = [line for line in written if line.strip() and not any(mark in line for mark in _NOISE)]
             if lines:
                 print(f"The end of Ray's {log.name}:", *lines[-_LAST_LINES:], sep="\n  ", file=sys.stderr)
-
-
-def _ports_for_agents() -> dict[str, int]:
-    with contextlib.ExitStack() as held:  # all at once, so that they differ
-        servers = {name: held.enter_context(socket.create_server(("127.0.0.1", 0))) for name in _AGENTS_PORTS}
-        return {name: server.getsockname()[1] for name, server in servers.items()}

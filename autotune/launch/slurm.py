@@ -58,7 +58,7 @@ def why_not_all_nodes(environment: Mapping[str, str]) -> str | None:
 def gpus_by_node(environment: Mapping[str, str]) -> dict[str, int]:
     """Gives the allocation's nodes by name, with the number of GPUs that it has on each."""
     job = _scontrol(environment, "--details", "show", "job", environment["SLURM_JOB_ID"])
-    counts = {}
+    counts: dict[str, int] = {}
     for line in _NODES_LINE.finditer(job):
         gpus = sum(map(int, _GPU_COUNT.findall(line["resources"])))
         counts |= dict.fromkeys(_scontrol(environment, "show", "hostnames", line["nodes"]).split(), gpus)

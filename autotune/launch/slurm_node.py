@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
-from autotune.launch import gpus, private_ray
+from autotune.launch import gpus, private_ray, slow_agents
 from autotune.launch.slurm import GREETING, Invitation
 from autotune.worker import processes
 from autotune.worker.host import host_cores
@@ -36,6 +36,7 @@ def main() -> NoReturn:
 
     processes.adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: leave(0))
+    slow_agents.stand_in_if_late()
     ray = _start_ray(invitation, home)
     threading.Thread(target=leave_with_the_tuner, daemon=True).start()
     status = ray.wait()

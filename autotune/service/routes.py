@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from autotune.inputs.job_schema import job_schema
 from autotune.inputs.text import file_limits
 from autotune.inputs.text.document import Document
-from autotune.inputs.transport import GaveUp, wait_for
+from autotune.inputs.waiting import GaveUp, wait_for
 from autotune.service.admission import Admission
 from autotune.service.queue_runner import QueueRunner
 from autotune.service.request_body import as_bad_input, read_body

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from autotune.inputs import clock
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.sweep import Sweep
-from autotune.inputs.transport import GaveUp, unpack_job, wait_for
+from autotune.inputs.transport import unpack_job
+from autotune.inputs.waiting import GaveUp, wait_for
 from autotune.service import shares, webhook
 from autotune.service.job_process import NO_TIME, Ended, run_job
 from autotune.service.job_summary import summarise
 from autotune.service.max_time import allowed_seconds, blaming_max_time
-from autotune.service.shares import fair_share
 from autotune.service.time_limit import TimeLimit
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
@@ -22,8 +22,6 @@ from autotune.spec.sweep_summary import JobSummary, SweepSummary
 from autotune.spec.units import format_duration
 from autotune.store.run_folder import RunFolder
 from autotune.store.sweep_folder import SweepFolder
-
-__all__ = ["SweepRun", "fair_share"]
 
 _WORTH_ANOTHER_START = 30.0  # seconds; less would go to starting Ray and the ranks
 _WORTH_A_FIRST_START = 10.0  # seconds; less would go to starting the job's process

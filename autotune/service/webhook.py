@@ -4,7 +4,8 @@ import threading
 import time
 import urllib.parse
 
-from autotune.inputs.transport import GaveUp, http_client, wait_for
+from autotune.inputs.http_client import http_client
+from autotune.inputs.waiting import GaveUp, wait_for
 from autotune.report.sweep import sweep_text
 from autotune.spec.data import Config
 from autotune.spec.sweep_summary import SweepSummary

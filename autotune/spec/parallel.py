@@ -50,4 +50,4 @@ class ParallelDims:
     def sample_seed(self, seed: int, rank: int) -> int:
         """Gives the seed of a rank's samples. The ranks of one replica share it, and no two replicas do."""
         replica = rank // (self.sequence * self.tensor)
-        return seed * self.data + replica
+        return (seed * self.data + replica) % 2**64  # which is all that torch takes

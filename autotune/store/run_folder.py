@@ -8,7 +8,8 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from autotune.inputs.identity import short_hash
+from autotune.inputs.command.words import words_to_store
+from autotune.inputs.identity import short_hash, without_secrets
 from autotune.spec.atomic import write_json
 from autotune.spec.data import Candidate, Config, Data, Value
 from autotune.spec.errors import BadInput
@@ -56,6 +57,7 @@ class RunFolder:
         stored = self._stored_job()
         if stored is None:
             return []
+        stored, identity = without_secrets(stored), without_secrets(identity)
         # A key that a later release added is left out of a job that does not set it.
         return [key for key in identity | stored if (stored.get(key) or None) != (identity.get(key) or None)]
 
@@ -67,7 +69,7 @@ class RunFolder:
         for path in (self.path / "job.json", self.path / _SPARE_JOB):
             if os.path.lexists(path) and _read_job(path) is None:
                 set_aside(path, self.path)
-            write_json(path, {"format": FORMAT, "job": identity})
+            write_json(path, {"format": FORMAT, "job": without_secrets(identity)})
 
     def _check_job(self, identity: Config) -> None:
         if self._stored_job() is None:
@@ -104,7 +106,7 @@ class RunFolder:
     def stored_command(self) -> list[str] | None:
         """Gives the words of the job's command, if it has one and they are known."""
         words = (self._stored_job() or {}).get("command")
-        return [str(word) for word in words] if isinstance(words, list) else None
+        return words_to_store([str(word) for word in words]) if isinstance(words, list) else None
 
     def log(self, name: str) -> Path:
         """Gives the path of one of the run's logs."""

@@ -9,7 +9,7 @@ import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
-from autotune.inputs.command.words import read_command, split_environment
+from autotune.inputs.command.words import read_command, split_environment, split_secrets
 from autotune.inputs.interpreter import interpreter_of
 from autotune.launch.catch.traps import joined_paths
 from autotune.launch.workers import Workers
@@ -24,7 +24,6 @@ WARNING = (
 )
 # The shell keeps the first few, and the tuner sets the others for each rank.
 _NOT_THE_COMMANDS = re.compile(r"_|SHLVL|(OLD)?PWD|BASH_FUNC_.*|MASTER_\w+|(LOCAL_)?(RANK|WORLD_SIZE)|TORCHELASTIC_\w+")
-_SECRET = re.compile(r"(^|_)(TOKEN|(API)?KEY|SECRET|PASSW(OR)?D|CREDENTIALS?|AUTH)(_|$)", re.IGNORECASE)
 
 
 def catch_command(words: list[str], python: str | None, log: Path, check: Callable[[], None]) -> Command:
@@ -66,7 +65,7 @@ def _command_of(caught: Caught) -> Command:
         for name, value in caught.environment.items()
         if os.environ.get(name) != value and not _NOT_THE_COMMANDS.fullmatch(name)
     }
-    secrets = {name: variables.pop(name) for name in list(variables) if _SECRET.search(name)}
+    variables, secrets = split_secrets(variables)
     found = {"environment": variables, "secrets": secrets, "gpus": caught.ranks, "line": caught.line}
     return read_command(caught.words, Path(caught.folder)).model_copy(update=found | {"caught_words": caught.words})
 

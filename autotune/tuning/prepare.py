@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.inputs.command.script_job import surveyed
+from autotune.inputs.command.words import words_to_store
 from autotune.inputs.inputs import Inputs
 from autotune.knobs.build import build_config
 from autotune.knobs.families.offload import OFFLOAD_OPTIMIZER
@@ -99,7 +100,10 @@ class Preparation:
         logs = self.folder.log("survey")
         script = survey.survey_script(self.pool, self.workers, inputs, launch, hardware, ranks, logs, self.check)
         origin = Origin(
-            words=job.command or [], folder=str(Path.cwd()), caught_words=command.caught_words, line=command.line
+            words=words_to_store(job.command or []),
+            folder=str(Path.cwd()),
+            caught_words=command.caught_words,
+            line=command.line,
         )
         script = script.model_copy(update={"origin": origin})
         return surveyed(inputs, script, hardware.device == "cpu"), script.survey.facts, hardware, ranks

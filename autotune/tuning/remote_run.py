@@ -7,8 +7,11 @@ import time
 
 import httpx
 
+from autotune.inputs.http_client import http_client
+from autotune.inputs.identity import without_secrets
 from autotune.inputs.inputs import Inputs
-from autotune.inputs.transport import GaveUp, http_client, pack_job, wait_for
+from autotune.inputs.transport import pack_job
+from autotune.inputs.waiting import GaveUp, wait_for
 from autotune.report.progress import Progress
 from autotune.search.budget import Budget
 from autotune.spec.atomic import write_json, write_text
@@ -46,17 +49,16 @@ class Receipt(Data):
 class RemoteRun:
     """Submits a job to a tuning service, shows its progress, and fetches its folder."""
 
-    def __init__(self, inputs: Inputs, progress: Progress, started: float | None = None) -> None:
-        """`started` is the `time.monotonic` at the command's start, from which the command's time counts."""
+    def __init__(self, inputs: Inputs, progress: Progress) -> None:
         self._inputs, self._progress = inputs, progress
         server = str(inputs.job.server).rstrip("/")
         self._server = server if "://" in server else f"http://{server}"
         self.folder = RunFolder(inputs.folder())
+        self._identity = without_secrets(inputs.identity())
         self._receipt = self.folder.path / "server.json"
-        self.budget = Budget(
-            None, None
-        )  # for its signal: the service keeps the job's deadline, from when its turn comes
-        self._ends_at = (started or time.monotonic()) + (inputs.job.time or math.inf)  # however long the queue is
+        self.budget = Budget(None, None)  # for its signal alone, since the service keeps the job's deadline
+        self._seconds = inputs.job.time or math.inf
+        self._ends_at = time.monotonic() + self._seconds
         self._signalled_at = math.inf
         self._has_begun = False
 
@@ -116,7 +118,7 @@ class RemoteRun:
     def _unfinished(self) -> str | None:
         """Gives the job of an earlier start that lost its connection, or was killed."""
         stored = read_if_stored(self._receipt, Receipt)
-        if not stored or stored.server != self._server or stored.job != self._inputs.identity():
+        if not stored or stored.server != self._server or without_secrets(stored.job) != self._identity:
             return None
         try:
             self._ask("GET", f"jobs/{stored.id}")
@@ -134,7 +136,7 @@ class RemoteRun:
             raise
         except (httpx.HTTPError, httpx.InvalidURL, KeyError, TypeError, ValueError) as error:
             raise BadInput(f"server: no tuning service answers at {self._server} ({error}). Check the URL.") from None
-        write_json(self._receipt, Receipt(server=self._server, id=id, job=self._inputs.identity()))
+        write_json(self._receipt, Receipt(server=self._server, id=id, job=self._identity))
         return id
 
     def _watch(self, id: str) -> Config:
@@ -148,6 +150,8 @@ class RemoteRun:
                     shown.add(trial["number"])
                     self._progress.say(f"{trial['number']:>4} {trial['status']:<8} {trial['text'][:_MAX_LINE]}")
             self._has_begun = task["status"] != "queued"
+            if not self._has_begun:  # a job's time counts from its turn
+                self._ends_at = time.monotonic() + self._seconds
             if task["ended_at"]:
                 return task
             if self._is_overdue():

@@ -45,7 +45,7 @@ def read_counters(path: Path) -> dict[str, int]:
 
 
 def _own_cgroups(proc: Path) -> dict[str, PurePosixPath]:
-    cgroups = {}
+    cgroups: dict[str, PurePosixPath] = {}
     for line in (proc / "self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         cgroups |= dict.fromkeys(controllers.split(","), PurePosixPath(path))

@@ -12,6 +12,7 @@ from autotune.spec.workload import NO_LAUNCHER, WRAPPER, Command
 EXAMPLE = "autotune run --gpus 2 -- python train.py --deepspeed ds.json"
 SHELLS = ("bash", "sh", "dash", "zsh")
 ASSIGNMENT = re.compile(r"(?P<name>[A-Za-z_]\w*)=(?P<value>.*)", re.DOTALL)
+_SECRET = re.compile(r"(^|_)(TOKEN|(API)?KEY|SECRET|PASSW(OR)?D|CREDENTIALS?|AUTH)(_|$)", re.IGNORECASE)
 _LAUNCHER_PROGRAMS = {
     "deepspeed": "deepspeed",
     "ds": "deepspeed",
@@ -50,7 +51,30 @@ def read_command(words: list[str], folder: Path | None = None) -> Command:
         _check_python_target(arguments, folder)
     elif script := shell_script_of(rest):
         check_script(script, folder)
-    return Command(launcher=launcher, program=rest[0], words=arguments, environment=environment, folder=str(folder))
+    plain, secrets = split_secrets(environment)
+    return Command(
+        launcher=launcher, program=rest[0], words=arguments, environment=plain, secrets=secrets, folder=str(folder)
+    )
+
+
+def split_secrets(variables: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Gives the variables that may be stored, and those whose names mark them as tokens or passwords."""
+    secrets = {name: value for name, value in variables.items() if _SECRET.search(name)}
+    return {name: value for name, value in variables.items() if name not in secrets}, secrets
+
+
+def words_to_store(words: list[str]) -> list[str]:
+    """Leaves out the NAME=VALUE words at a command's start that set a secret."""
+    secret = secret_words(words)
+    return [word for word in words if word not in secret]
+
+
+def secret_words(words: list[str]) -> list[str]:
+    """Gives the NAME=VALUE words at a command's start that set a secret."""
+    if not words:
+        return []
+    _, rest = split_environment(words)
+    return [word for word in words[: len(words) - len(rest)] if _SECRET.search(word.partition("=")[0])]
 
 
 def split_environment(words: list[str]) -> tuple[dict[str, str], list[str]]:

@@ -66,7 +66,7 @@ def _parse(text: str, name: str) -> Document:
         raise BadInput(f"{name}{line}: is not valid YAML: {error.problem}.") from None
     except BadInput:
         raise
-    except (yaml.YAMLError, ValueError, KeyError) as error:
+    except (yaml.YAMLError, ValueError, TypeError, LookupError, OverflowError) as error:
         raise BadInput(f"{name}: is not valid YAML: {str(error).splitlines()[0]}.") from None
     if not isinstance(content, dict):
         problem = "is empty" if content is None else "has no keys"
