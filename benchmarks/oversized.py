@@ -44,6 +44,7 @@ def model_with(named, **changes):
 
 JOBS = {
     "gpus": job_with("gpus", 1_000_000),
+    "cpu_ranks": job_with("gpus", 1000),
     "global_batch": job_with("global_batch", 1e30),
     "micro_batch": job_with("set", {"micro_batch": 1e30}, "micro_batch"),
     "base_batch": job_with("base", {"train_batch_size": 1e30}, "train_batch_size"),

@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from autotune.launch import gpus as gpu_choice
 from autotune.launch.node import Node
 from autotune.launch.rank_environment import RankEnvironment
-from autotune.launch.sites import Site, check_cpu_ranks
+from autotune.launch.sites import Site, check_ranks
 from autotune.launch.slot import Slot
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.facts import DeviceKind, Hardware
@@ -82,7 +82,7 @@ def plan_layout(nodes: list[Resources], gpus: int | None, cpu_ranks: int, site: 
     if not gpus:
         gpus = sum(counts) if device == "cuda" else cpu_ranks
     if site is Site.MACHINE and device == "cpu":
-        check_cpu_ranks(gpus)
+        check_ranks(gpus, site)
         # Trials that share one machine's caches and memory bus would disturb each other's timings.
         return Layout(device, gpus, ranks_per_node=gpus, slots=1, cores_per_rank=host_cores() / gpus)
 

@@ -36,10 +36,10 @@ def note_on_slurm(ray_address: str | None, environment: Mapping[str, str]) -> st
     return f"Starting Ray on the allocation's {nodes} nodes."
 
 
-def check_cpu_ranks(ranks: int) -> None:
-    """Raises `BadInput` if that many CPU processes would fill this machine."""
-    if ranks > MAX_CPU_RANKS:
+def check_ranks(ranks: int | None, site: Site) -> None:
+    """Raises `BadInput` if that many ranks would fill this machine. On several nodes, their devices are the limit."""
+    if site is Site.MACHINE and ranks and ranks > MAX_CPU_RANKS:
         raise BadInput(
-            f"gpus: there is no GPU here, and {ranks:,} is past the limit of {MAX_CPU_RANKS} CPU ranks. "
-            "Give fewer, or use `autotune plan` for GPUs that you do not have at hand."
+            f"gpus: {ranks:,} is past the limit of {MAX_CPU_RANKS} ranks on one machine. Give fewer, give a cluster "
+            "with --ray-address, or use `autotune plan` for GPUs that you do not have at hand."
         )

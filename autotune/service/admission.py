@@ -20,6 +20,7 @@ from autotune.inputs.sweep_jobs import MAX_JOBS
 from autotune.inputs.text.document import Document
 from autotune.inputs.transport import pack_job, unpack_job
 from autotune.inputs.validation import with_plain_keys
+from autotune.launch.sites import check_ranks, site_of
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
 from autotune.spec.trial import OFF_IN_TRIALS
@@ -93,6 +94,7 @@ class Admission:
             if content.get(key) is not None and not self.allow_code:
                 raise _needs_code(f"{key}: runs code")
         job = unpack_job(content)
+        check_ranks(job.gpus, site_of(self.ray_address, os.environ))
         for key in ("model", "base", "space"):
             name = getattr(job, key)
             is_ours = key == "space" and isinstance(name, str) and name in named_spaces()

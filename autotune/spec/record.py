@@ -45,6 +45,7 @@ class RankReport(Data):
     cap_bytes: int | None = None
     reserved_bytes: int | None = None
     allocator_retries: int | None = None
+    host_peak_bytes: int = 0  # resident, with mapped files; for a trial by hand, since a record has its node's reading
     live: Config = {}
     environment: dict[str, str] = {}
     versions: dict[str, str] = {}

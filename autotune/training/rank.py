@@ -4,6 +4,7 @@ torchrun --nproc_per_node GPUS -m autotune.training.rank RUN/trials/NNNN/trial.j
 """
 
 import os
+import resource
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -76,6 +77,7 @@ class Rank:
             failure=failure,
             versions=library_versions(),
             environment=_recorded_environment(),
+            host_peak_bytes=_host_peak_bytes(),
             **observation.findings,
         )
         self._deliver(report)
@@ -130,6 +132,11 @@ def _join_ranks(device: Device, rendezvous: str) -> None:
 def _recorded_environment() -> dict[str, str]:
     allocator = {name: os.environ[name] for name in _RECORDED_VARIABLES if name in os.environ}
     return {"OMP_NUM_THREADS": str(torch.get_num_threads()), **allocator}
+
+
+def _host_peak_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024  # Linux counts in KiB
 
 
 def _print_on_rank_0(report: RankReport) -> None:

@@ -1,8 +1,10 @@
 """Chooses between a run on this machine's Ray and a run on a tuning service."""
 
+import os
 from typing import TYPE_CHECKING
 
 from autotune.inputs.inputs import Inputs
+from autotune.launch.sites import check_ranks, site_of
 from autotune.report.progress import Progress
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ def start_run(
         from autotune.tuning.remote_run import RemoteRun
 
         return RemoteRun(inputs, progress)
+    check_ranks(inputs.job.gpus, site_of(inputs.job.ray_address, os.environ))
     from autotune.tuning.run import Run
 
     return Run(inputs, progress, cpu_ranks, started)

@@ -15,6 +15,7 @@ def _install_hook() -> None:
     spec.loader.exec_module(boot)
     boot.borrow()
     importlib.import_module("autotune.training.catch.hook").install()
+    boot.give_up_our_name()
 
 
 def _run_the_one_that_this_hides() -> None:
