@@ -46,9 +46,9 @@ def steps(out, is_rehearsal):
     pytest = ["-m", "pytest", "-v", "-p", "no:cacheprovider", "tests/test_cuda.py"]
     trials = ["benchmarks/gpu_trials.py", out / "gpu_trials.jsonl"]
     return [
-        Step("doctor", 100, ["-m", "autotune", "doctor", "--json"]),
-        Step("run", 250, ["-m", "autotune", "run", job, "--out", out / "run"]),
-        Step("tests", 400, pytest if is_rehearsal else [*pytest, "-m", "gpu"]),
+        Step("doctor", 160, ["-m", "autotune", "doctor", "--json"]),
+        Step("run", 290, ["-m", "autotune", "run", job, "--out", out / "run"]),
+        Step("tests", 420, pytest if is_rehearsal else [*pytest, "-m", "gpu"]),
         Step("trials", TOTAL_SECONDS, [*trials, "--rehearse"] if is_rehearsal else trials),
     ]
 
@@ -83,7 +83,7 @@ def main():
     if arguments.rehearse:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     started = time.monotonic()
-    # Each takes a minute or more, and doctor needs neither. A trial that needs one waits for its build.
+    # Each takes a minute or more, and doctor would build them one after the other.
     builders = () if arguments.rehearse else ("FusedAdamBuilder", "CPUAdamBuilder")
     builds = [start(builder, ["-c", BUILD_OP, builder], out) for builder in builders]
 

@@ -3,7 +3,8 @@
 unshare --net --pid --kill-child --mount-proc python slurm_cluster.py FOLDER COMMAND...
 
 It runs the command with SLURM_CONF set, and stops the daemons after it. It needs root. It has a network of its own,
-for its ports are fixed and it has no authentication, and its own process ids, so that no job outlives it. It leaves the machine's cgroups alone.
+for its ports are fixed and it has no authentication, and its own process ids, so that no job outlives it.
+It leaves the machine's cgroups alone.
 """
 
 import contextlib

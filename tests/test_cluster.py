@@ -1,5 +1,7 @@
 import itertools
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from ray_cluster import ray_cluster
@@ -21,11 +23,13 @@ def run_on(cluster, folder, **options):
     job = write_job(
         folder, **{"model": SHALLOW, "space": {"knobs": {}}, "ray_address": address, "out": "run"} | options
     )
-    return Command("run", job, "--json", cwd=folder, environment=environment)
+    command = [Path(sys.executable).with_name("autotune")]  # since `python -m` would take a user's autotune.py
+    return Command("run", job, "--json", cwd=folder, environment=environment | {"HF_TOKEN": "hush"}, program=command)
 
 
 def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
     # The others are far slower than the baseline, so that none of them is confirmed.
+    (tmp_path / "autotune.py").write_text("raise SystemExit('Ray has put the working folder on an import path')")
     job = {"global_batch": 32, "seq_len": 4, "baseline": {"zero_stage": 1, "micro_batch": 16}}
     done = run_on(cluster, tmp_path, **job, trials=3, space={"knobs": {"micro_batch": [1, 2]}}).finish()
     assert done.status == 0, done.stderr
@@ -36,6 +40,7 @@ def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
         if a["started_at"] < b["started_at"] + b["seconds"] and b["started_at"] < a["started_at"] + a["seconds"]
     ]
     assert overlapping
+    assert not any(b"hush" in path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
     assert all(set(a["devices"]).isdisjoint(b["devices"]) for a, b in overlapping)
 
 

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import torch
 from ray_cluster import ray_cluster
-from support import CPU, GPU, autotune
+from support import CPU, GPU, autotune, make_space
 
 from autotune.launch import gpus
 from autotune.launch.pool import Pool
@@ -123,6 +123,11 @@ def test_warnings(changes, words):
     assert machine_warnings(GPU.model_copy(update=fine)) == machine_warnings(CPU) == []
     (warning,) = machine_warnings(GPU.model_copy(update=fine | changes))
     assert words in warning
+
+
+def test_what_slows_gpus_down_is_among_the_answers_notes():
+    notes = " ".join(make_space(GPU.model_copy(update={"cores_per_rank": 1, "others_bytes": GIB})).setup.notes)
+    assert ("Cores per rank: 1." in notes, "Another process holds 1.00 GiB" in notes) == (True, True)
 
 
 def test_nvccs_version_is_read_from_the_toolkit_that_torch_would_use(tmp_path, monkeypatch):

@@ -7,14 +7,16 @@ import sys
 
 import psutil
 import pytest
-from support import wait_until
+from support import GPU, SHALLOW, make_space, wait_until
 
 from autotune.launch import host_room
+from autotune.launch.estimator import Estimator
 from autotune.launch.failures import MachineError, TrialEnd, explain_a_hang, find_failure
 from autotune.launch.host_use import HostUse, held_bytes, with_descendants
 from autotune.launch.node import NodeState, RankState
 from autotune.spec.record import Failure, RankReport
 from autotune.spec.units import GIB, MIB
+from autotune.tuning.local import local_workers
 from autotune.worker.host import HostMemory, container_memory, host_cores, host_memory, oom_kills
 
 
@@ -137,3 +139,19 @@ def test_what_a_kill_by_the_kernel_explains():
     assert find_failure(after_a_kill(failed("CUDA out of memory")), GIB).status == "oom"
     with pytest.raises(MachineError):
         find_failure([NodeState([RankState(0, None, -9, None, b"")], 0, 100, False, False)], GIB)
+
+
+def test_a_host_limit_above_what_the_job_has_is_lowered_and_said():
+    setup = make_space(host_memory="100GiB").setup
+    assert setup.host_memory_bytes == int(0.95 * 8 * GIB)
+    assert "The host has only 8.00 GiB free, so the limit is lower than --host-memory." in setup.notes
+
+
+def test_a_dry_run_under_a_limit_on_address_space_gives_the_same_peak(workers, tmp_path):
+    space = make_space(GPU, precision="bf16", model=SHALLOW | {"vocab_size": 2**26})  # its embedding has 8 GiB
+    limited = tmp_path / "python"
+    limited.write_text(f'#!/bin/sh\nulimit -v {12 * GIB // 1024}\nexec {sys.executable} "$@"')
+    limited.chmod(0o755)
+    with contextlib.closing(local_workers(python=str(limited))) as limited_workers:
+        estimate = Estimator(limited_workers)(space.setup, space.baseline)
+    assert estimate.peak_bytes == Estimator(workers)(space.setup, space.baseline).peak_bytes > 12 * GIB

@@ -89,7 +89,7 @@ def test_doctor_passes_and_contacts_nothing_but_loopback(tmp_path):
     program = ("-c", f"import os, sys; os.execvp('strace', [*{trace}, sys.executable, '-m', 'autotune', 'doctor'])")
     done = autotune(cwd=tmp_path, program=program)
     assert done.status == 0, done.stdout + done.stderr
-    assert done.stdout.count("passed: ") == 3
+    assert done.stdout.count("passed: ") == 5
     assert all(word in done.stdout for word in ("deepspeed 0.", "cpu_adam", "Compiler", "no GPU"))
     calls = [line for line in (tmp_path / "calls").read_text().splitlines() if "sa_family=AF_INET" in line]
     assert len(calls) > 10

@@ -16,7 +16,10 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "token_normalize_func": lambda name: name.lower().replace("_", "-"),  # --seq_len, as the Trainer spells it
+    },
 )
 app.command(cls=run.RunCommand)(run.run)
 app.command()(estimate.estimate)

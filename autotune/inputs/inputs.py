@@ -27,6 +27,7 @@ from autotune.spec.deepspeed_keys import GLOBAL_BATCH_KEY, MICRO_BATCH_KEY
 from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.gpu import GpuSpec
 from autotune.spec.limits import MAX_NAME_BYTES
+from autotune.spec.machine_warnings import few_cores, shared_gpu
 from autotune.spec.parallel import ParallelDims
 from autotune.spec.setup import Setup
 from autotune.spec.workload import Factory, Lora, Script, Survey
@@ -150,6 +151,7 @@ class Inputs:
 
         seq_len = job_defaults.seq_len_of(job, facts, self.script is not None, notes)
         memory_bytes = job_defaults.memory_limit_of(job, hardware, dims, notes)
+        host_memory_bytes = job_defaults.host_memory_limit_of(job, hardware, notes)
         return Setup(
             model_name=self.model_name,
             model=self.model,
@@ -161,7 +163,7 @@ class Inputs:
             global_batch=global_batch,
             precision=precision,
             memory_bytes=memory_bytes,
-            host_memory_bytes=job_defaults.host_memory_limit_of(job, hardware),
+            host_memory_bytes=host_memory_bytes,
             base=base,
             base_is_stock=job.base is None,
             nvme_path=job_defaults.nvme_path_of(job, base),
@@ -181,6 +183,8 @@ class Inputs:
     def _notes_on_environment(self, hardware: Hardware) -> list[str]:
         library = self.capabilities.library
         notes = []
+        if hardware.device == "cuda" and hardware.cores_per_rank is not None:  # which it is where trials run
+            notes += filter(None, [few_cores(hardware), shared_gpu(hardware)])  # these two make the speeds less true
         if self.python:
             notes.append(f"This holds for {self.python}, with {library('deepspeed')} and {library('torch')}.")
         for key in self.capabilities.missing_keys:

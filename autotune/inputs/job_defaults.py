@@ -65,9 +65,13 @@ def memory_limit_of(job: Job, hardware: Hardware, dims: ParallelDims, notes: lis
     return job.memory or _usable(free)
 
 
-def host_memory_limit_of(job: Job, hardware: Hardware) -> int | None:
-    """Gives the limit on one node's memory."""
-    return job.host_memory or _usable(hardware.host_free_bytes)
+def host_memory_limit_of(job: Job, hardware: Hardware, notes: list[str]) -> int | None:
+    """Gives the limit on one node's memory. If it is less than the job asks for, `notes` is told."""
+    free = hardware.host_free_bytes
+    if job.host_memory and free and job.host_memory > free:
+        notes.append(f"The host has only {format_size(free)} free, so the limit is lower than --host-memory.")
+        return _usable(free)
+    return job.host_memory or _usable(free)
 
 
 def nvme_path_of(job: Job, base: Config) -> str | None:

@@ -1,17 +1,19 @@
 """One plan, from a job to its folder."""
 
+import dataclasses
 import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import notes_on_unused_keys
 from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.space import Space
 from autotune.report.page.plan import plan_page
 from autotune.report.page.render import render_page
 from autotune.search.budget import Budget, Stopped
-from autotune.spec.errors import BadInput, RunFailed, suggest
+from autotune.spec.errors import BadInput, RunFailed, plain_word, suggest
 from autotune.spec.notes import Note, NoteKind, note_fields, notes_of
 from autotune.spec.prediction import PlanAnswer
 from autotune.store.plan_folder import PlanFolder
@@ -34,9 +36,9 @@ def parse_find(find: str | None) -> Find | None:
     """Reads what `--find` asks for."""
     if find is None:
         return None
-    if find == "gpus":
+    if plain_word(find) == "gpus":
         return "gpus"
-    if find in ("seq_len", "seq-len"):
+    if plain_word(find) == "seq_len":
         return "seq_len"
     raise BadInput(f"find: '{find}' cannot be found. {suggest(find, ['gpus', 'seq-len'])}")
 
@@ -49,7 +51,7 @@ class Planning:
         usual_dry_runs = _DRY_RUNS_AFTER_FINDING if find else _DRY_RUNS
         self.folder = PlanFolder(inputs.folder() if inputs.job.out else Path(f"{inputs.folder()}-plan"))
         self.budget = Budget(inputs.job.trials or usual_dry_runs, inputs.job.time, started=started)
-        self._inputs = inputs
+        self._inputs = dataclasses.replace(inputs, notes=[*inputs.notes, *notes_on_unused_keys(inputs.job, "plan")])
         self._find = find
 
     def execute(self) -> PlanAnswer:

@@ -20,6 +20,8 @@ def write_report(folder: Path) -> Path:
     if summary:
         save_sweep_reports(folder, summary)
         return folder / "report.html"
+    if SweepFolder(folder).owns("logs"):
+        raise BadInput(f"{folder / 'summary.json'}: is missing. Restore it, or start the sweep again.")
     has_run = (folder / "trials").exists() or (folder / "result.json").exists()
     if not has_run and PlanFolder(folder).has_plan():
         return _write_plans_report(PlanFolder(folder))
