@@ -84,12 +84,13 @@ def test_a_cluster_that_leaves_the_variable_alone_and_whose_gpus_torch_cannot_us
         ({"vendor": "0x10de", "class": "0x030200"}, True),
         ({"vendor": "0x10de", "class": "0x060400"}, False),  # a bridge
         ({"vendor": "0x1002", "class": "0x120000"}, True),
+        ({"vendor": "0x1002", "class": "0x038000", "device": "0x740c"}, True),
         ({"vendor": "0x1002", "class": "0x030000"}, False),  # a laptop's display
         ({"vendor": "0x1a03", "class": "0x030000"}, False),  # a server's
     ],
 )
 def test_a_gpu_is_found_without_its_driver(tmp_path, files, is_installed):
-    for name, text in files.items():
+    for name, text in ({"device": "0x0001"} | files).items():
         path = tmp_path / ("" if "/" in name else "sys/bus/pci/devices/0000:17:00.0") / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{text}\n")

@@ -137,6 +137,8 @@ def test_what_a_kill_by_the_kernel_explains():
     assert explain_a_hang(after_a_kill(running), TrialEnd("timeout")).status == "host_oom"
     assert find_failure(after_a_kill(running), GIB) is None  # it was someone else's process
     assert find_failure(after_a_kill(failed("CUDA out of memory")), GIB).status == "oom"
+    with pytest.raises(MachineError):  # a small trial beside the one that filled the host is tried again
+        find_failure([NodeState([running], 0, 100, True, False, kernel_has_killed=True)], GIB)
     with pytest.raises(MachineError):
         find_failure([NodeState([RankState(0, None, -9, None, b"")], 0, 100, False, False)], GIB)
 

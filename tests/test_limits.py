@@ -5,7 +5,7 @@ import transformers
 from oversized import JOBS
 from support import TINY
 
-from autotune import BadInput
+from autotune import BadInput, tune
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import read_job
 from autotune.inputs.model_config import read_model_config
@@ -20,7 +20,7 @@ def test_python_the_service_and_its_sweeps_refuse_an_oversized_job(name):
     job, key = JOBS[name]
     sweep = Document("sweep", {"until": "7am", "jobs": [job | {"name": "a"}]})
     for read in (
-        lambda: Inputs.read(read_job(None, job)),
+        lambda: tune(**job),
         lambda: Admission().job(job),
         lambda: Admission().sweep(sweep),
     ):

@@ -53,17 +53,28 @@ def test_the_manuals_batch_script_tunes_on_both_nodes_and_leaves_nothing(tmp_pat
     wait_until(lambda: status.exists() and status.read_text())
     printed = (tmp_path / "out").read_text()
     assert status.read_text() == "0\n", printed
-    assert ("Starting Ray on the allocation's 2 nodes." in printed, "Going on." in printed) == (True, False)
+    assert ("Starting Ray on the allocation's 2 node(s)." in printed, "Going on." in printed) == (True, False)
     best = json.loads((tmp_path / "run/result.json").read_text())["best"]
     assert len({device.split("/")[1] for device in best["devices"]}) == 2
     assert (len(homes), [home for home in homes if os.path.lexists(home)]) == (3, [])
     wait_until(lambda: not [found for found in running.processes() if "SLURM_JOB_ID" in found.environ()], 30)
 
 
+@needs_slurm
+def test_each_job_of_an_array_finds_its_own_nodes(tmp_path):
+    code = "import os; from autotune.launch.slurm import gpus_by_node; print(gpus_by_node(os.environ))"
+    both_are_running = "touch $SLURM_ARRAY_TASK_ID.up; until [ -e 0.up -a -e 1.up ]; do sleep 0.1; done"
+    script = f"{both_are_running}; {sys.executable} -c '{code}'; sleep 2"
+    options = ("--wait", "--array=0-1", "--gpus=3", "--mem=1000", "--output=%a.out")
+    done = under_slurm(tmp_path, "sbatch", *options, "--wrap", script).finish()
+    assert done.status == 0, done.stderr
+    assert {path.read_text() for path in tmp_path.glob("[01].out")} == {"{'n1': 3}\n", "{'n2': 3}\n"}
+
+
 @pytest.fixture
 def allocation(tmp_path):
     (tmp_path / "srun").touch(0o755)
-    return {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2", "PATH": str(tmp_path)}
+    return {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2", "SLURMD_NODENAME": "n1", "PATH": str(tmp_path)}
 
 
 @pytest.mark.parametrize(
@@ -81,7 +92,9 @@ def test_which_nodes_of_an_allocation_are_used_is_said(allocation, changes, site
     assert words in note_on_slurm(None, allocation | changes)
 
 
-def test_one_node_or_a_named_cluster_needs_no_srun(allocation):
+def test_only_other_nodes_need_srun(allocation):
     one_node = allocation | {"SLURM_JOB_NUM_NODES": "1"}
     assert (site_of(None, one_node), note_on_slurm(None, one_node)) == (Site.MACHINE, None)
+    del one_node["SLURMD_NODENAME"]  # as in salloc's shell on a login node
+    assert site_of(None, one_node) is Site.ALLOCATION
     assert (site_of("auto", allocation), note_on_slurm("auto", allocation)) == (Site.CLUSTER, None)

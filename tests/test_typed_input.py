@@ -19,6 +19,7 @@ from autotune.inputs.sweep import read_sweep
 from autotune.inputs.text.files import read_json
 from autotune.service.admission import Admission
 from autotune.spec.units import GIB, MIB, format_size
+from autotune.store.run_folder import RunFolder
 from autotune.tuning.local import probe
 
 
@@ -200,3 +201,28 @@ def test_a_key_that_a_command_has_no_use_for_is_named(saved):
     assert any("H100-80GB is for estimate and plan" in note for note in make_space(gpu="H100").setup.notes)
     with pytest.raises(BadInput, match=r"line 2: matrix.gpu: .*would not differ"):
         read_sweep(saved("time: 1h\nmatrix: {gpu: [H100, L4]}"), {})
+
+
+def test_a_run_of_a_command_whose_numbers_the_first_release_respelt_is_the_same_job(saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved("", "train.py")
+    released = Inputs.read(read_job(None, {"command": ["python", "train.py", "0.0", "0.1", "1000.0"]}))
+    (released.folder() / "trials/0000").mkdir(parents=True)
+    (released.folder() / "job.json").write_text(json.dumps({"format": 1, "job": released.identity()}))
+    typed = Inputs.read(read_job(saved("command: [python, train.py, 0., 0.10, 1e3]"), {}))
+    assert typed.job.command[2:] == ["0.", "0.10", "1e3"]
+    assert (typed.folder(), RunFolder(typed.folder()).differences(typed.identity())) == (released.folder(), [])
+
+
+def test_a_command_in_a_matrix_stays_as_typed(saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved("", "train.py")
+    sweep = read_sweep(saved("time: 1h\nmatrix: {command: [[python, train.py, 1.10, no, 007]]}"), {})
+    assert [job["command"][2:] for job in sweep.jobs.values()] == [["1.10", "no", "007"]]
+
+
+def test_a_point_in_a_knobs_count_and_a_dash_in_until_are_refused(saved):
+    with pytest.raises(BadInput, match="has a point"):
+        read_job(saved("set: {sub_group_size: 100.000}"), {})
+    with pytest.raises(BadInput, match="could be a time of day"):
+        read_sweep(saved("until: 06-30\njobs: [{model: m}]"), {})

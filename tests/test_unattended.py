@@ -22,10 +22,12 @@ import httpx
 import psutil
 import pytest
 import yaml
-from support import QUICK_JOB, Command, autotune, wait_until
+from support import QUICK_JOB, Command, autotune, finished_run, wait_until
 
 import autotune as api
 from autotune.inputs.http_client import is_loopback
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
 from autotune.inputs.sweep import Sweep
 from autotune.report.sweep import sweep_text
 from autotune.service import shares, webhook
@@ -133,12 +135,34 @@ def test_a_restart_of_the_service_does_not_give_a_job_its_time_anew(tmp_path, ow
     state = State(tmp_path / "service.db")
     id = state.submit("job", "a", QUICK_JOB | {"time": own_time}).id
     state._change("UPDATE tasks SET status = 'running', started_at = ?", time.time() - 3600)
+    (tmp_path / "jobs" / id).mkdir(parents=True)
+    (tmp_path / "jobs" / id / "time_spent.json").write_text('{"seconds": 3600}')
 
     with QueueRunner(state, tmp_path, {}, max_seconds).working():
         wait_until(lambda: state.task(id).ended_at)
 
     assert state.task(id).reason == RunFolder(tmp_path / "jobs" / id).outcome().reason == reason
     assert not (tmp_path / "jobs" / id / "logs/ray.log").exists()
+
+
+def test_a_service_that_was_down_gives_a_job_the_rest_of_its_time(tmp_path, monkeypatch):
+    state = State(tmp_path / "service.db")
+    id = state.submit("job", "a", QUICK_JOB | {"time": "30m"}).id
+    state._change("UPDATE tasks SET status = 'running', started_at = ?", time.time() - 3600)
+    (tmp_path / "jobs" / id).mkdir(parents=True)
+    spent = tmp_path / "jobs" / id / "time_spent.json"
+    spent.write_text('{"seconds": 600}')
+    left = []
+
+    def run_job(content, folder, log, stop, limit):
+        left.append(limit.ends_at - time.time())
+        return Ended(None, "done")
+
+    monkeypatch.setattr("autotune.service.queue_runner.run_job", run_job)
+    with QueueRunner(state, tmp_path, {}).working():
+        wait_until(lambda: state.task(id).ended_at)
+    assert left == [pytest.approx(1200, abs=60)]
+    assert json.loads(spent.read_text())["seconds"] > 600
 
 
 class Pretend:
@@ -271,6 +295,18 @@ def test_a_clients_time_counts_from_its_jobs_turn(tmp_path, impatient_client, mo
                 api.tune(**QUICK_JOB, time="0.1s", server=url, out=tmp_path)
             assert task["status"] == "running"
     assert (calls[0], set(calls[1:])) == ("/jobs", {"/jobs/a1"})
+
+
+def test_a_poorer_answer_from_the_service_does_not_replace_the_folders(tmp_path, impatient_client):
+    finished = finished_run(tmp_path / "run")
+    (tmp_path / "run/trials/0000").mkdir(parents=True)
+    identity = Inputs.read(read_job(None, QUICK_JOB)).identity()
+    (tmp_path / "run/job.json").write_text(json.dumps({"format": 1, "job": identity}))
+    # This serves as the answer about the job, and as its result.
+    failed = {"id": "a1", "status": "failed", "reason": "Ray failed", "latest": [], "ended_at": 1, "has_report": True}
+    with answering(failed) as (url, _):
+        again = api.tune(**QUICK_JOB, server=url, out=tmp_path / "run")
+    assert again.ds_config == api.load(tmp_path / "run").ds_config == finished.ds_config
 
 
 def test_sigterm_ends_a_client_whose_server_is_silent(tmp_path, silent):

@@ -16,6 +16,7 @@ def doctor(
     ray_address: Annotated[
         str | None, typer.Option(metavar="ADDR", help="Check an existing Ray cluster in place of this machine.")
     ] = None,
+    gpus: Annotated[str | None, typer.Option(metavar="N", help="Ranks of its trials (default: every GPU).")] = None,
 ) -> None:
     """Report devices, versions, compiler and ops, and run a self-check."""
     from autotune.report.diagnosis import diagnosis_headline, diagnosis_sections
@@ -24,7 +25,7 @@ def doctor(
 
     say = functools.partial(typer.echo, err=True)
     say("Running the self-check.")
-    diagnosis = diagnose(python, ray_address, say)
+    diagnosis = diagnose(options.only_given({"python": python, "ray_address": ray_address, "gpus": gpus}), say)
     if as_json:
         print(diagnosis.model_dump_json(indent=2))
     else:

@@ -6,6 +6,7 @@ So a job keeps its identity in every later release, whatever keys and knobs have
 
 import hashlib
 import json
+import re
 
 from autotune.inputs.command.words import secret_words
 from autotune.inputs.job import Job
@@ -40,6 +41,7 @@ _FREE_KEYS = {"gpu", "warm_start", "trials", "time", "trial_timeout", "out", "ra
 _CONTENT_KEYS = {"model", "batches", "loss", "base", "space"}
 
 _HASH_LENGTH = 8  # hex digits in a folder's name
+_DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+\.?\d*[eE][-+]?\d+)")
 _HASHED = "hashed:"  # stands before the hash that is stored for a secret
 
 
@@ -68,7 +70,7 @@ def short_hash(identity: Config) -> str:
 
 
 def released_identities(identity: Config) -> list[Config]:
-    """Gives what 0.1.0 made of the identity if the base config, the model's or both had comments: it read 1.0 as 1."""
+    """Gives what else 0.1.0 may have made of the identity. In a config with comments, it read 1.0 as 1."""
 
     def as_released(text: str) -> float:
         number = float(text)
@@ -76,7 +78,15 @@ def released_identities(identity: Config) -> list[Config]:
 
     base = {"base": json.loads(json.dumps(identity["base"]), parse_float=as_released)}
     model = {"model": json.loads(json.dumps(identity["model"]), parse_float=as_released)}
-    return [identity | base, identity | model, identity | base | model]
+    command = {"command": command_as_released(identity["command"])}
+    return [identity | base, identity | model, identity | base | model, identity | command]
+
+
+def command_as_released(words: list[str] | None) -> list[str] | None:
+    """Gives a command as 0.1.0 read it from a YAML list, which turned 0.10 into 0.1."""
+    if not words:
+        return words
+    return [str(float(word)) if _DECIMAL.fullmatch(word) else word for word in words]
 
 
 def _hashed(assignment: str) -> str:

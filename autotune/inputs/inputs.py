@@ -182,7 +182,7 @@ class Inputs:
 
     def _notes_on_environment(self, hardware: Hardware) -> list[str]:
         library = self.capabilities.library
-        notes = []
+        notes: list[str] = []
         if hardware.device == "cuda" and hardware.cores_per_rank is not None:  # which it is where trials run
             notes += filter(None, [few_cores(hardware), shared_gpu(hardware)])  # these two make the speeds less true
         if self.python:

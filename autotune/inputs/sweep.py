@@ -3,6 +3,7 @@
 import contextlib
 import datetime as dt
 import math
+import re
 import urllib.parse
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +24,8 @@ from autotune.spec.units import parse_duration
 
 def _parse_until(value: object) -> dt.time | float:
     """Reads a time of day, or a duration in seconds. Here 07:00:00 is a time of day, although Slurm has that form."""
+    if re.fullmatch(r"\d\d?-\d\d", str(value)):
+        raise BadInput(f"'{value}' could be a time of day, or Slurm's days and hours. Write it like 06:30 or 2d12h.")
     is_like_a_clock = ":" in str(value) and "-" not in str(value)
     if not is_like_a_clock:
         with contextlib.suppress(BadInput):

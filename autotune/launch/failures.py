@@ -134,7 +134,7 @@ def _is_device_oom(failure: Failure) -> bool:
 
 def _lost_a_process(node: NodeState) -> bool:
     """What the kernel killed may also have been someone else's process. A rank's own error may tell of its child's."""
-    if node.lost_its_workers or node.host_ran_out:  # then we may have stopped the ranks before one's death was seen
+    if node.lost_its_workers:
         return True
     failed = [rank for rank in node.ranks if rank.has_failed]
     return any(not rank.failure or not _is_device_oom(rank.failure) for rank in failed)

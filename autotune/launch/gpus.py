@@ -11,9 +11,11 @@ _ROCR = "ROCR_VISIBLE_DEVICES"  # ROCm applies it first, so that the other two c
 OF_THE_NODE = (_ROCR, "GPU_DEVICE_ORDINAL")
 _NO_GPU = ("", "-1")
 
+_NVIDIA, _AMD = "0x10de", "0x1002"
 # The starts of the PCI classes of a vendor's cards that can train. AMD's class for plain displays is left out, since
 # that is what a laptop has.
-_PCI_CLASSES = {"0x10de": ("0x0300", "0x0302"), "0x1002": ("0x1200",)}
+_PCI_CLASSES = {_NVIDIA: ("0x0300", "0x0302"), _AMD: ("0x1200",)}
+_AMD_INSTINCT_AS_DISPLAY = ("0x738c", "0x7408", "0x740c", "0x740f")  # MI100 to MI250X, which have a display's class
 
 
 def are_hidden(environment: Mapping[str, str]) -> bool:
@@ -56,8 +58,8 @@ def are_installed(root: Path = Path("/")) -> bool:
         return True
     for device in root.glob("sys/bus/pci/devices/*"):
         with contextlib.suppress(OSError):
-            classes = _PCI_CLASSES.get((device / "vendor").read_text().strip(), ())
-            if (device / "class").read_text().startswith(classes):
+            vendor, kind, model = ((device / name).read_text().strip() for name in ("vendor", "class", "device"))
+            if kind.startswith(_PCI_CLASSES.get(vendor, ())) or (vendor == _AMD and model in _AMD_INSTINCT_AS_DISPLAY):
                 return True
     return False
 

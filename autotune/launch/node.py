@@ -30,6 +30,7 @@ Task = Trial | SurveyRequest
 
 _CHECK_SECONDS = 0.05  # between two looks at the host's memory, which can grow fast
 _EXIT_SECONDS = 60  # for a killed rank to go; its GPU is free only then
+_DYING_SECONDS = 2  # from a kill by the kernel until we hear of it
 _MAX_LOG_BYTES = 1 << 20  # per rank and call, so that a flood of output cannot stall the watch
 # What a fork server imports. A script must be the first to import transformers, so its server stops short of that.
 _PRELOAD = "autotune.training.preload"
@@ -195,6 +196,8 @@ class Node:
             if self._is_over():
                 break
             time.sleep(_CHECK_SECONDS)
+        if self._host_ran_out and self._kernel_has_killed():
+            self._wait_for_a_death()
         return self._state()
 
     def stop(self) -> NodeState:
@@ -228,6 +231,15 @@ class Node:
         if is_over_the_limit or host_room.is_nearly_full(os.environ):
             self._host_ran_out = True
 
+    def _kernel_has_killed(self) -> bool:
+        return oom_kills() > self._oom_kills_before
+
+    def _wait_for_a_death(self) -> None:
+        """Stopping the ranks now would hide whether the kernel chose one of them, or another trial's."""
+        until = time.monotonic() + _DYING_SECONDS
+        while time.monotonic() < until and not any(worker.ended.is_set() for worker in self._ranks.values()):
+            time.sleep(_CHECK_SECONDS)
+
     def _is_over(self) -> bool:
         reports = [self._report(rank) for rank, worker in self._ranks.items() if worker.ended.is_set()]
         has_failed = any(report is None or report.failure for report in reports)
@@ -254,7 +266,7 @@ class Node:
             host_peak_bytes=self._host_use.peak_bytes,
             host_ran_out=self._host_ran_out,
             lost_its_workers=not self._workers.is_alive,
-            kernel_has_killed=oom_kills() > self._oom_kills_before,
+            kernel_has_killed=self._kernel_has_killed(),
         )
 
     def _new_log(self, rank: int) -> bytes:

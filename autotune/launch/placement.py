@@ -117,7 +117,7 @@ def reserve(
     answers = [[node.hardware.remote() for node in slot.nodes] for slot in candidates]
     hardware_by_group = [ray.get(of_slot) for of_slot in answers]
     all_hardware = [each for of_group in hardware_by_group for each in of_group]
-    hardware = _weakest(all_hardware, layout)
+    hardware = _weakest(all_hardware, layout, site)
 
     slots = []
     for group, slot, of_group in zip(groups, candidates, hardware_by_group, strict=True):
@@ -175,13 +175,14 @@ def _check_no_gpu_is_missed(slots: list[Slot], site: Site) -> None:
         )
 
 
-def _weakest(found: list[Hardware], layout: Layout) -> Hardware:
+def _weakest(found: list[Hardware], layout: Layout, site: Site) -> Hardware:
     """Gives the first node's hardware, with the lowest limits among the nodes that have the same device."""
     for each in found:
         if each.device != layout.device:
+            other_way = "" if site is Site.CLUSTER else f" {_WITHOUT_GPUS}"  # a cluster's GPUs cannot be hidden
             raise RunFailed(
                 f"There is a GPU, but torch {each.versions['torch']} cannot use it ({each.why_no_gpu}). "
-                f"Install a build of torch that suits the GPU and its driver. {_WITHOUT_GPUS}"
+                f"Install a build of torch that suits the GPU and its driver.{other_way}"
             )
     alike = [each for each in found if each.name == found[0].name]
     values = {field: _lowest(getattr(each, field) for each in alike) for field in _LIMITS}

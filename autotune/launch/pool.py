@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from autotune.launch import gpus as gpu_choice
 from autotune.launch.private_ray import make_home, private_environment
 from autotune.launch.sites import note_on_slurm
 from autotune.spec.errors import BadInput, MachineLost
@@ -43,7 +44,7 @@ class Pool:
         self._home = make_home()
         environment = processes.with_our_package(os.environ)
         if address:
-            environment["RAY_USAGE_STATS_ENABLED"] = "0"
+            environment |= gpu_choice.for_ray(environment) | {"RAY_USAGE_STATS_ENABLED": "0"}
         else:
             environment = private_environment(environment, self._home)
         self._driver, self._connection = processes.start_helper("autotune.launch.ray_driver", environment, log)

@@ -47,7 +47,8 @@ class Driver:
         self._sending = threading.Lock()
         self._home, self._log, self._address, self._environment, self._python = connection.recv()
         self._site = site_of(self._address, self._environment)
-        self._visible_gpus: str | None = None
+        # Slurm sets the variable anew on each node, so the user's choice has to travel apart.
+        self._visible_gpus = "" if gpu_choice.are_hidden(self._environment) else None
         self._steps: slurm.Steps | None = None
         self._requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
         self._cancelled = threading.Event()
@@ -134,11 +135,11 @@ class Driver:
         import ray
 
         steps = self._steps = slurm.Steps(self._environment)
-        address = steps.head_address()
+        address = steps.head_address(_JOIN_SECONDS)
         if not address:
             raise RunFailed(
                 f"srun could not start {sys.executable} on all {steps.nodes} nodes (see {self._log}). It must be at "
-                "that path on each. To keep to one node, start this with `srun --nodes=1 --ntasks=1`."
+                "that path on each. A run that srun starts keeps to one node."
             )
         private_ray.start_head(self._home, address)
         head = ray.get_runtime_context().gcs_address

@@ -12,7 +12,7 @@ class Site(enum.Enum):
     """A site's value is what messages call it."""
 
     MACHINE = "this machine"  # under a private Ray
-    ALLOCATION = "the Slurm allocation"  # of several nodes, under a private Ray that spans them
+    ALLOCATION = "the Slurm allocation"  # with other nodes than this machine, under a private Ray that spans them
     CLUSTER = "the cluster"  # someone else's Ray, which we join
 
 
@@ -20,20 +20,19 @@ def site_of(ray_address: str | None, environment: Mapping[str, str]) -> Site:
     """Gives the site of a run that is started with these variables."""
     if ray_address:
         return Site.CLUSTER
-    if slurm.allocated_nodes(environment) > 1 and not slurm.why_not_all_nodes(environment):
+    if slurm.has_other_nodes(environment) and not slurm.why_not_all_nodes(environment):
         return Site.ALLOCATION
     return Site.MACHINE
 
 
 def note_on_slurm(ray_address: str | None, environment: Mapping[str, str]) -> str | None:
-    """Tells someone with several nodes whether the run uses them."""
-    nodes = slurm.allocated_nodes(environment)
-    if ray_address or nodes < 2:
+    """Tells someone whose allocation has other nodes whether the run uses them."""
+    if ray_address or not slurm.has_other_nodes(environment):
         return None
     reason = slurm.why_not_all_nodes(environment)
     if reason:
-        return f"Of the allocation's {nodes} nodes only this one is used, because {reason}."
-    return f"Starting Ray on the allocation's {nodes} nodes."
+        return f"Only this machine is used, and not the allocation's other nodes, because {reason}."
+    return f"Starting Ray on the allocation's {slurm.allocated_nodes(environment)} node(s)."
 
 
 def check_ranks(ranks: int | None, site: Site) -> None:

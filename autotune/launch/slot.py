@@ -150,7 +150,7 @@ class Slot:
 
     def _launch(self, order: _Order) -> tuple[TrialEnd | None, list[NodeState]]:
         try:
-            self._start(order.task)
+            self._start_on_live_nodes(order.task)
             stopped = self._watch(order)
         except Exception:
             with contextlib.suppress(ray.exceptions.RayError):  # which would hide why the actor has gone
@@ -163,13 +163,23 @@ class Slot:
 
     def _after_rays_kill(self, started_at: float) -> _Attempt:
         """A cluster's memory monitor has killed one of our actors, and its ranks with it."""
-        for node in self.nodes:
-            ray.kill(node)
-        self.nodes = self._start_nodes()
+        self._replace_nodes()
         reason = "Ray's memory monitor killed the ranks, because their node was running out of host memory"
         ranks = ranks_of(self._last_seen)
         end = TrialEnd("host_oom", reason, 0, ranks[0].phase if ranks else None)
         return _Attempt(started_at, self._last_seen, end)
+
+    def _replace_nodes(self) -> None:
+        for node in self.nodes:
+            ray.kill(node)
+        self.nodes = self._start_nodes()
+
+    def _start_on_live_nodes(self, task: Task) -> None:
+        try:
+            self._start(task)
+        except ray.exceptions.OutOfMemoryError:  # the actor was killed while idle, which is not this task's doing
+            self._replace_nodes()
+            self._start(task)
 
     def _start(self, task: Task) -> None:
         rendezvous = self._rendezvous()

@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 import subprocess
+import threading
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -44,8 +45,14 @@ def allocated_nodes(environment: Mapping[str, str]) -> int:
     return int(count) if count.isdecimal() and "SLURM_JOB_ID" in environment else 0
 
 
+def has_other_nodes(environment: Mapping[str, str]) -> bool:
+    """Tells whether this process's allocation has a node besides this machine. salloc may leave it on a login node."""
+    is_on_a_node = "SLURMD_NODENAME" in environment
+    return allocated_nodes(environment) > (1 if is_on_a_node else 0)
+
+
 def why_not_all_nodes(environment: Mapping[str, str]) -> str | None:
-    """Says why a run in an allocation of several nodes must keep to its own, if it must."""
+    """Says why a run in an allocation with other nodes must keep to this machine, if it must."""
     step = environment.get("SLURM_STEP_ID", "")
     is_a_task = step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP and "SLURM_PTY_PORT" not in environment
     if is_a_task:  # the other nodes then have tasks of their own
@@ -57,13 +64,16 @@ def why_not_all_nodes(environment: Mapping[str, str]) -> str | None:
 
 def gpus_by_node(environment: Mapping[str, str]) -> dict[str, int]:
     """Gives the allocation's nodes by name, with the number of GPUs that it has on each."""
-    job = _scontrol(environment, "--details", "show", "job", environment["SLURM_JOB_ID"])
+    job_id = environment["SLURM_JOB_ID"]
+    # One job of an array has the array's id, for which all of them are shown.
+    jobs = _scontrol(environment, "--details", "show", "job", job_id).split("\n\n")
+    job = next((job for job in jobs if job.lstrip().startswith(f"JobId={job_id} ")), "")
     counts: dict[str, int] = {}
     for line in _NODES_LINE.finditer(job):
         gpus = sum(map(int, _GPU_COUNT.findall(line["resources"])))
         counts |= dict.fromkeys(_scontrol(environment, "show", "hostnames", line["nodes"]).split(), gpus)
     if not counts:
-        raise RunFailed(f"Slurm's job {environment['SLURM_JOB_ID']} has no nodes any more. Ask for a new allocation.")
+        raise RunFailed(f"Slurm's job {job_id} has no nodes any more. Ask for a new allocation.")
     return counts
 
 
@@ -78,8 +88,16 @@ class Steps:
         self._sruns = [_start_step(node, gpus, environment) for node, gpus in gpus_by_node(environment).items()]
         self.nodes = len(self._sruns)
 
-    def head_address(self) -> str | None:
-        """Waits for all tasks, and gives the address at which they reach this machine, or None if any failed."""
+    def head_address(self, seconds: float) -> str | None:
+        """Gives the address at which the tasks reach this machine, or None if any has not started in time."""
+        giving_up = threading.Timer(seconds, self._cancel)
+        giving_up.start()
+        try:
+            return self._address_in_greetings()
+        finally:
+            giving_up.cancel()
+
+    def _address_in_greetings(self) -> str | None:
         addresses = []
         for srun in self._sruns:
             assert srun.stdout is not None
@@ -109,9 +127,12 @@ class Steps:
             assert srun.stdin is not None
             srun.stdin.close()
         self._wait()
+        self._cancel()
+        self._wait()
+
+    def _cancel(self) -> None:
         for srun in self._sruns:
             srun.terminate()  # if it is still there, it then cancels its step
-        self._wait()
 
     def _wait(self) -> None:
         until = time.monotonic() + _SECONDS_TO_LEAVE

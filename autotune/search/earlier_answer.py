@@ -16,6 +16,17 @@ def earlier_effects(earlier: Outcome | None, winner: Record) -> list[Effect]:
     return []
 
 
+def is_poorer(outcome: Outcome, earlier: Outcome) -> bool:
+    """Tells whether another run of the same job came less far than a finished one."""
+    if earlier.status not in _FINISHED:
+        return False
+    if outcome.status not in _FINISHED:
+        return True
+    if not earlier.best:
+        return False
+    return not outcome.best or (earlier.best.confirmed and not outcome.best.confirmed)
+
+
 def no_poorer_than(earlier: Outcome | None, outcome: Outcome) -> Outcome:
     """Gives the outcome, with whatever it lacks that the earlier one had and that no trial has since refuted."""
     if not earlier:

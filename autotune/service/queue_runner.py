@@ -17,6 +17,7 @@ from autotune.service.max_time import allowed_seconds, blaming_max_time
 from autotune.service.state import State, Task, TaskStatus
 from autotune.service.sweep import SweepRun
 from autotune.service.time_limit import TimeLimit
+from autotune.service.time_spent import counting_time
 from autotune.service.windows import due
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, explain, is_full_disk
@@ -102,7 +103,6 @@ class QueueRunner:
         latest = self._state.task(task.id) or task  # it may have been cancelled since it was taken
         if self._closing.is_set() or latest.status == "cancelled":
             stop.set()
-        task = task.model_copy(update={"started_at": latest.started_at})
         is_bad_input = False
         try:
             status, reason = self._job(task, stop) if task.kind == "job" else self._sweep(task, stop)
@@ -122,10 +122,10 @@ class QueueRunner:
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         job = unpack_job(content)
         seconds = allowed_seconds(job.time, self._max_job_seconds)
-        # From the job's first start, so that no restart gives it its time anew.
-        ends_at = (task.started_at or time.time()) + (seconds or math.inf)
-        limit = TimeLimit(ends_at, is_told=bool(job.time or job.trials))
-        ended = run_job(content, folder, folder / "logs" / "tuner.log", stop, limit)
+        with counting_time(folder) as seconds_spent:
+            ends_at = time.time() + (seconds or math.inf) - seconds_spent
+            limit = TimeLimit(ends_at, is_told=bool(job.time or job.trials))
+            ended = run_job(content, folder, folder / "logs" / "tuner.log", stop, limit)
         ended = blaming_max_time(ended, folder, job.time, self._max_job_seconds)
         if ended.is_bad_input:
             raise BadInput(ended.error)
@@ -138,7 +138,7 @@ class QueueRunner:
     def _sweep(self, task: Task, stop: threading.Event) -> tuple[TaskStatus, str | None]:
         sweep = Sweep(**self._state.content(task.id))
         sweep = sweep.model_copy(update={"jobs": {name: job | self._own_keys for name, job in sweep.jobs.items()}})
-        deadline = task.deadline or sweep.deadline(task.started_at or time.time(), task.created_at)
+        deadline = task.deadline or sweep.deadline(time.time(), task.created_at)
         if deadline <= time.time() and task.status == "queued":
             return "failed", "its window closed while the devices were busy"
         folder = SweepFolder(self._folder / "schedules" / task.schedule if task.schedule else self.folder_of(task))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from autotune.inputs.command.words import words_to_store
-from autotune.inputs.identity import short_hash, without_secrets
+from autotune.inputs.identity import command_as_released, short_hash, without_secrets
 from autotune.spec.atomic import write_json
 from autotune.spec.data import Candidate, Config, Data, Value
 from autotune.spec.errors import BadInput
@@ -58,6 +58,8 @@ class RunFolder:
         if stored is None:
             return []
         stored, identity = without_secrets(stored), without_secrets(identity)
+        if stored.get("command") == command_as_released(identity.get("command")):
+            identity = identity | {"command": stored.get("command")}
         # A key that a later release added is left out of a job that does not set it.
         return [key for key in identity | stored if (stored.get(key) or None) != (identity.get(key) or None)]
 

@@ -1,7 +1,7 @@
 """A sweep on disk: its summary, a run folder per job, and its earlier runs under history/.
 
 The sweep's folder may hold the user's files too. So each folder that a sweep makes gets a mark, and no folder without
-one is ever written to or moved.
+one is ever moved, or written to unless it is history/.
 """
 
 import contextlib

@@ -11,6 +11,7 @@ from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import read_job
 from autotune.launch.pool import Pool
 from autotune.report.diagnosis import Diagnosis
+from autotune.spec.data import Config
 from autotune.spec.errors import MachineLost, RunFailed
 from autotune.spec.machine_warnings import machine_warnings
 from autotune.store.run_folder import RunFolder
@@ -25,9 +26,9 @@ _MAX_ATTEMPTS = 3  # on a loaded machine Ray can fail to start, and then start w
 Say = Callable[[str], None]
 
 
-def diagnose(python: str | None = None, ray_address: str | None = None, say: Say = lambda _: None) -> Diagnosis:
-    """Runs the self-check where a run with the same options would run. Its logs are kept if anything is wrong."""
-    inputs = Inputs.read(read_job(None, self_check.JOB | {"python": python, "ray_address": ray_address}))
+def diagnose(options: Config, say: Say) -> Diagnosis:
+    """Runs the self-check where a run with these job keys would run. Its logs are kept if anything is wrong."""
+    inputs = Inputs.read(read_job(None, self_check.JOB | options))
     python = named_python(inputs.job)
     folder = RunFolder(Path(tempfile.mkdtemp(prefix="autotune-doctor-")))
     folder.log("ray.log").parent.mkdir()
@@ -57,7 +58,7 @@ def _examine(inputs: Inputs, python: str | None, folder: RunFolder, say: Say) ->
     ):
         if pool.note:
             say(pool.note)
-        ranks = pool.connect(None, _CPU_RANKS, lambda: None)
+        ranks = pool.connect(inputs.job.gpus, _CPU_RANKS, lambda: None)
         hardware = pool.reserve(1, lambda: None)
         inputs = in_environment(inputs, workers, python, lambda: None)
         facts = probe(workers, inputs, lambda: None)

@@ -14,6 +14,7 @@ from autotune.inputs.transport import pack_job
 from autotune.inputs.waiting import GaveUp, wait_for
 from autotune.report.progress import Progress
 from autotune.search.budget import Budget
+from autotune.search.earlier_answer import is_poorer
 from autotune.spec.atomic import write_json, write_text
 from autotune.spec.data import Config, Data
 from autotune.spec.errors import BadInput, RunFailed
@@ -61,6 +62,7 @@ class RemoteRun:
         self._ends_at = time.monotonic() + self._seconds
         self._signalled_at = math.inf
         self._has_begun = False
+        self._has_ended = False
 
     def execute(self) -> Outcome:
         """Runs the job on the service, or goes on watching one that an earlier start submitted."""
@@ -107,6 +109,10 @@ class RemoteRun:
     def _bring_home(self, id: str) -> Outcome:
         content = self._ask_patiently("GET", f"jobs/{id}/result").json()
         outcome = Outcome(**migrated(Outcome, content))  # the service may be of an earlier release
+        earlier = self.folder.sound_outcome()
+        if earlier and self.folder.has_trials() and is_poorer(outcome, earlier):
+            self._progress.say(f"Job {id} found less, so the folder keeps its answer. It ended: {outcome.reason}")
+            return earlier
         self.folder.take_trials(self._ask_patiently("GET", f"jobs/{id}/trial_folders").content)
         if outcome.setup:  # so that resuming here is refused, unless this is the same kind of machine
             self.folder.save_setup(outcome.setup)
@@ -153,6 +159,7 @@ class RemoteRun:
             if not self._has_begun:  # a job's time counts from its turn
                 self._ends_at = time.monotonic() + self._seconds
             if task["ended_at"]:
+                self._has_ended = True
                 return task
             if self._is_overdue():
                 raise GaveUp
@@ -187,7 +194,9 @@ class RemoteRun:
 
         def must_give_up() -> bool:
             late_since = max(asked_at, self._should_have_ended_at())
-            return time.monotonic() > late_since + _SECONDS_TO_ANSWER_WHEN_LATE
+            is_download = self._has_ended and not self.budget.signal
+            allowance = _SECONDS_TO_WIND_UP if is_download else _SECONDS_TO_ANSWER_WHEN_LATE
+            return time.monotonic() > late_since + allowance
 
         headers = {"Content-Type": "application/json"} if body else {}
         url = f"{self._server}/{route}"

@@ -4,26 +4,32 @@ import re
 
 import yaml
 
+from autotune.knobs.registry import KNOBS
 from autotune.spec.errors import plain_word
 
 _TAG = "tag:yaml.org,2002:"
 # Keys of jobs and sweeps, by what their values are.
 _PATH_KEYS = ("model", "base", "space", "out", "python", "nvme_path", "warm_start", "job", "jobs", "lora_targets")
-_COUNT_KEYS = ("seq_len", "generate", "global_batch", "trials")
+_COUNT_KEYS = ("seq_len", "generate", "global_batch", "trials", "gpus", "lora_rank", *KNOBS)
+_MAX_LIST_DEPTH = 2  # a matrix has a list of commands, each of which is a list
 _THOUSANDS_WITH_A_POINT = re.compile(r"[1-9]\d{0,2}\.000")
 
 
 def as_typed(key_node: yaml.Node, value: yaml.Node) -> yaml.Node:
     """Gives the node of a key's value, with each scalar in it that must not be converted marked as text."""
     key = plain_word(key_node.value) if isinstance(key_node, yaml.ScalarNode) else ""
-    if isinstance(value, yaml.SequenceNode):
-        items = [_as_text(item) if _is_text(key, item) else item for item in value.value]
-        if items != value.value:
-            return yaml.SequenceNode(value.tag, items, value.start_mark, value.end_mark, value.flow_style)
-    return _as_text(value) if _is_text(key, value, is_whole_value=True) else value
+    return _typed(key, value, depth=0)
 
 
-def _is_text(key: str, node: yaml.Node, is_whole_value: bool = False) -> bool:
+def _typed(key: str, node: yaml.Node, depth: int) -> yaml.Node:
+    if isinstance(node, yaml.SequenceNode) and depth < _MAX_LIST_DEPTH:
+        items = [_typed(key, item, depth + 1) for item in node.value]
+        if items != node.value:
+            return yaml.SequenceNode(node.tag, items, node.start_mark, node.end_mark, node.flow_style)
+    return _as_text(node) if _is_text(key, node, is_whole_value=depth == 0) else node
+
+
+def _is_text(key: str, node: yaml.Node, is_whole_value: bool) -> bool:
     kind = node.tag.removeprefix(_TAG)
     if kind not in ("int", "float", "bool", "null") or not isinstance(node, yaml.ScalarNode):
         return False
