@@ -128,7 +128,9 @@ _KNOBS_SHAPE = WithJsonSchema(
 
 Count = Annotated[int, BeforeValidator(lambda value: parse_count(value, 1)), _count_shape(1)]
 Trials = Annotated[Count, _at_most(limits.MAX_TRIALS, "trials")]
-Seed = Annotated[int, BeforeValidator(parse_count), _at_most(limits.MAX_SEED, "for a seed"), _count_shape(0)]
+Seed = Annotated[
+    int, BeforeValidator(lambda value: parse_count(value, 0)), _at_most(limits.MAX_SEED, "for a seed"), _count_shape(0)
+]
 Tokens = Annotated[int, BeforeValidator(parse_tokens), _count_shape(1)]
 Batch = Annotated[int, BeforeValidator(parse_batch), _count_shape(1)]
 _BinaryCount = Annotated[int, BeforeValidator(parse_binary_count), _count_shape(1)]
