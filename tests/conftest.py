@@ -29,6 +29,7 @@ SLOW_FILES = (
     "test_toy_knob",
     "test_cluster",
     "test_unattended",
+    "test_closed_terminals",
     "test_full_host",
     "test_slurm",
     "test_sweeps",

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from autotune.spec.sweep_summary import SweepSummary
     from autotune.store.sweep_folder import SweepFolder
 
-_MIN_SECONDS_TO_READ = 5  # so that even a sweep with no time reads its file, and writes a summary
 
 SweepFile = Annotated[str, typer.Argument(metavar="SWEEP.yaml", help="A sweep file.")]
 Until = Annotated[str | None, typer.Option(metavar="HH:MM", help="Deadline for everything, as a time of day.")]
@@ -64,14 +63,13 @@ def schedule(file: SweepFile, cron: Cron = None, timezone: Timezone = None, out:
 def _read(file: str, keys: dict[str, Any]) -> tuple["Sweep", "SweepFolder"]:
     from autotune.inputs.job import parse_job
     from autotune.inputs.sweep import read_sweep
-    from autotune.inputs.waiting import GaveUp, wait_for
+    from autotune.inputs.waiting import GaveUp, read_within
     from autotune.spec.errors import RunFailed
     from autotune.store.sweep_folder import SweepFolder
 
     seconds = parse_job({"time": keys.get("time")}).time or math.inf
-    ends_at = time.monotonic() + max(seconds, _MIN_SECONDS_TO_READ)
     try:
-        found = wait_for(lambda: read_sweep(file, options.only_given(keys)), lambda: time.monotonic() > ends_at)
+        found = read_within(seconds, lambda: read_sweep(file, options.only_given(keys)))
     except GaveUp:
         raise RunFailed(f"{file}: the time was up while it was being read. Check it and its job files.") from None
     return found, SweepFolder(Path(found.out or Path("runs", Path(file).stem)))

@@ -1,6 +1,7 @@
 """Stops waiting for a call that cannot itself be stopped."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -8,6 +9,8 @@ from typing import TypeVar
 Answer = TypeVar("Answer")
 
 _POLL_SECONDS = 0.1
+# Even with no time at all, a run answers from its records and a sweep writes its summary. Both need their inputs.
+_MIN_SECONDS_TO_READ = 5.0
 
 
 class GaveUp(Exception):
@@ -35,3 +38,9 @@ def wait_for(call: Callable[[], Answer], must_give_up: Callable[[], bool]) -> An
             return answer.result()
         if must_give_up():
             raise GaveUp
+
+
+def read_within(seconds: float, read: Callable[[], Answer]) -> Answer:
+    """Gives the inputs that `read` gives, or raises `GaveUp` after `seconds`."""
+    until = time.monotonic() + max(seconds, _MIN_SECONDS_TO_READ)
+    return wait_for(read, must_give_up=lambda: time.monotonic() > until)
