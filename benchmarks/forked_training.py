@@ -176,10 +176,10 @@ if __name__ == "__main__":
     from autotune.spec.errors import BadInput
     from autotune.training import learning, preload  # noqa: F401
     from autotune.training.model_facts import facts_of
+    from autotune.training.models.architecture import model_class_and_config
     from autotune.training.portable.replicas import share_batches
     from autotune.training.probes.hardware import describe_hardware
     from autotune.training.user_engine import start_user_engine
-    from autotune.training.workloads.hugging_face import model_class_and_config
     from autotune.training.workloads.lora import with_adapters
 
     logging.disable(logging.WARNING)

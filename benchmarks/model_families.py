@@ -18,8 +18,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from autotune.training import learning
 from autotune.training.layers import count_parameters
+from autotune.training.models.architecture import model_class_and_config
 from autotune.training.patches.registry import PATCHES
-from autotune.training.workloads.hugging_face import model_class_and_config
 
 KNOBS = {"loss_kernel": "chunked", "sequence_parallel": 2}
 SAME_WITHIN = 1e-5

@@ -78,6 +78,6 @@ def built_by_accelerate(path):
 
 
 def model_setting(model, key):
-    from autotune.training.workloads.hugging_face import model_class_and_config
+    from autotune.training.models.architecture import model_class_and_config
 
     return str(list(getattr(model_class_and_config(model)[1], key)))

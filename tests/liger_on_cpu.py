@@ -83,8 +83,8 @@ def one_step(model_type, kind):
     from autotune.dryrun import liger, liger_kernels
     from autotune.training.compat.liger import runs_ligers_forward
     from autotune.training.devices.meter import Meter
+    from autotune.training.models.architecture import model_class_and_config
     from autotune.training.patches.registry import PATCHES
-    from autotune.training.workloads.hugging_face import model_class_and_config
 
     model_class, config = model_class_and_config(SMALL | {"model_type": model_type})
     torch.manual_seed(0)

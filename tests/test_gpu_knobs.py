@@ -127,7 +127,7 @@ def test_a_value_that_cannot_run_is_refused_by_name(hardware, options, words):
 
 def refusal_of_flash_attention_3(model):
     from autotune.training.model_facts import facts_of
-    from autotune.training.workloads.hugging_face import model_class_and_config
+    from autotune.training.models.architecture import model_class_and_config
 
     model_class, config = model_class_and_config(model)
     return facts_of(model_class._from_config(config)).refusal("attention", "flash_attention_3")

@@ -88,7 +88,7 @@ def refusals_of(models):
     import torch
 
     from autotune.training.model_facts import facts_of
-    from autotune.training.workloads.hugging_face import model_class_and_config
+    from autotune.training.models.architecture import model_class_and_config
 
     found = []
     for model in models:
@@ -113,8 +113,8 @@ def values_of_a_model_that_has_ligers_methods():
     """Binds methods as Liger does. They are known by the module that they come from."""
     import types
 
+    from autotune.training.models.architecture import model_class_and_config
     from autotune.training.patches.registry import PATCHES
-    from autotune.training.workloads.hugging_face import model_class_and_config
 
     def forward(self):
         raise NotImplementedError

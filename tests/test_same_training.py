@@ -10,9 +10,9 @@ from same_training import CHUNKED, HARDEST, LORA, PEAK_WITHIN, SAME_WITHIN, SEQU
 from autotune.knobs.build import build_trial
 from autotune.training.loss_probe import why_not_chunked
 from autotune.training.model_facts import facts_of
+from autotune.training.models.architecture import model_class_and_config
 from autotune.training.portable.chunked_loss import chunk_the_loss
 from autotune.training.portable.tiled_mlp import tile_the_mlps
-from autotune.training.workloads.hugging_face import model_class_and_config
 
 ALL = CHUNKED | TILED | SEQUENCE
 TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}

@@ -11,56 +11,25 @@ from deepspeed import DeepSpeedEngine
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from autotune.dryrun import experts, like_cuda, stand_ins
-from autotune.dryrun.categories import Categories
-from autotune.dryrun.ledger import Ledger
+from autotune.dryrun.device import DryDevice
+from autotune.dryrun.fast_kernels import replace_fast_kernels
 from autotune.dryrun.miniature import Scaler
-from autotune.dryrun.mode import ShapesOnly
-from autotune.dryrun.recorder import Recorder
+from autotune.dryrun.quantized import replace_quantized_kernels
 from autotune.dryrun.steps import Steps
-from autotune.dryrun.tally import Tally
 from autotune.dryrun.timeline import make_timeline
 from autotune.spec.data import Phase, get_key
 from autotune.spec.dry_run import DryRank, DryRequest
-from autotune.spec.trace import Event
 from autotune.spec.trial import Trial
 from autotune.training.compat import ops
 from autotune.training.compat.patching import replace
-from autotune.training.devices.device import Device
 from autotune.training.hooks import Hooks
+from autotune.training.observer import Observation
 from autotune.training.workloads.run import run_rank
 from autotune.worker import calls
 
 _NO_LIMIT_BYTES = 1 << 60
 # Each further rank costs a dry run, so it must hold more than the others by this share of the peak.
 _MIN_SHARE_FOR_ANOTHER_RANK = 0.002
-
-
-class DryDevice(Device):
-    """A device whose tensors have shapes and no values. It records their memory and the work done on them."""
-
-    def __init__(self, request: DryRequest) -> None:
-        is_cuda = request.trial.device == "cuda"
-        self.recorder = Recorder()
-        self.ledger = Ledger(self.recorder, rounds_like_cuda=is_cuda)
-        self.categories = Categories(self.ledger)
-        self.tally = Tally(request, self.recorder, self.ledger)
-        self.mode = ShapesOnly(is_cuda, self.ledger, self.categories, self.tally)
-        self.name = str(self.mode.device)
-        self.peak = 0
-        self.peak_time = 0  # in the ledger's time
-
-    def take_peak(self) -> int:
-        peak, time = self.ledger.take_peak()
-        if peak > self.peak:
-            self.peak = peak
-            self.peak_time = time
-        return peak
-
-    def synchronize(self) -> None:
-        self.recorder.record(Event.SYNCHRONIZE)
-
-    def highest(self, values: list[float]) -> list[float]:
-        return values
 
 
 class _DryHooks(Hooks):
@@ -93,34 +62,54 @@ class _DryHooks(Hooks):
         self.entered.append((len(self._device.ledger.on_device), phase))
 
 
+class DryWatch:
+    """Follows the training of one dry rank by its hooks, and makes the reply of what they saw."""
+
+    def __init__(self, request: DryRequest, device: DryDevice) -> None:
+        self._request = request
+        self._device = device
+        self._phases = _DryHooks(request, device)
+        self._steps = Steps(device.tally)
+        self.hooks: list[Hooks] = [self._phases, self._steps]
+
+    def reply(self, observation: Observation) -> DryRank:
+        """Gives the rank's memory and work, or raises the error that ended its training."""
+        if observation.error:
+            raise observation.error
+        request, device, phases = self._request, self._device, self._phases
+        other_ranks = []
+        if request.rank == 0:
+            other_ranks = _other_full_ranks(phases.engine.optimizer, request.trial.dims.ranks, device.peak)
+        return DryRank(
+            phase_peak_bytes=observation.findings["phase_peak_bytes"],
+            made_of=device.ledger.held_at(device.peak_time),
+            host_bytes=device.ledger.host_peak,
+            micro_steps=self._steps.micro_steps,
+            update=self._steps.update,
+            other_ranks=other_ranks,
+            timeline=make_timeline(device.ledger, phases.entered),
+            trace=device.recorder.trace() if request.trial.device == "cuda" else None,
+            scaled=phases.scaler.scaled() if phases.scaler else None,
+        )
+
+
 @calls.DRY_RUN.answered_by
 def dry_run(request: DryRequest) -> DryRank:
     """Trains the trial as one of its ranks, without data, and gives that rank's memory and work."""
+    device = start_dry_rank(request)
+    watch = DryWatch(request, device)
+    with device.mode:
+        observation = run_rank(request.trial, device, watch.hooks)
+    return watch.reply(observation)
+
+
+def start_dry_rank(request: DryRequest) -> DryDevice:
+    """Makes this process the request's rank, for the rest of its life. The device's mode is yet to be entered."""
     warnings.simplefilter("ignore")
     device = DryDevice(request)
     _patch_libraries(request, device)
     _pose_as_rank(request.rank, request.trial.dims.ranks, request.ranks_per_node)
-    hooks = _DryHooks(request, device)
-    steps = Steps(device.tally)
-    with device.mode:
-        observation = run_rank(request.trial, device, [hooks, steps])
-    if observation.error:
-        raise observation.error
-
-    other_ranks = []
-    if request.rank == 0:
-        other_ranks = _other_full_ranks(hooks.engine.optimizer, request.trial.dims.ranks, device.peak)
-    return DryRank(
-        phase_peak_bytes=observation.findings["phase_peak_bytes"],
-        made_of=device.ledger.held_at(device.peak_time),
-        host_bytes=device.ledger.host_peak,
-        micro_steps=steps.micro_steps,
-        update=steps.update,
-        other_ranks=other_ranks,
-        timeline=make_timeline(device.ledger, hooks.entered),
-        trace=device.recorder.trace() if request.trial.device == "cuda" else None,
-        scaled=hooks.scaler.scaled() if hooks.scaler else None,
-    )
+    return device
 
 
 def _patch_libraries(request: DryRequest, device: DryDevice) -> None:
@@ -132,6 +121,8 @@ def _patch_libraries(request: DryRequest, device: DryDevice) -> None:
     else:
         replace(deepspeed.utils.nvtx, "enable_nvtx", False)  # only the trace of a GPU counts its marks
     stand_ins.replace_compiled_ops(device.tally)
+    replace_quantized_kernels(device)
+    replace_fast_kernels(request.fast_kernels, device)
     if get_key(trial.ds_config, "expert_parallel.enabled"):
         experts.balance_the_load()
         if _splits_tensors(trial):

@@ -8,16 +8,19 @@ from typing import Any
 from autotune.inputs import job_defaults
 from autotune.inputs.base.base_config import filled, stated
 from autotune.inputs.base.base_file import BaseFile, read_base
+from autotune.inputs.base.not_modelled import describe_base
 from autotune.inputs.batch_sizes import base_micro_batch, global_batch_of, stated_global_batch
 from autotune.inputs.command.script_files import scripts_digest
 from autotune.inputs.command.words import is_wrapper
 from autotune.inputs.factory import pack_factory
+from autotune.inputs.fast_kernels import assumed_kernels
 from autotune.inputs.identity import identity_of, released_identities, short_hash
 from autotune.inputs.interpreter import interpreter_at
 from autotune.inputs.job import Job
 from autotune.inputs.layout import baseline_layout, widest_replica
 from autotune.inputs.model_config import read_model_config
 from autotune.inputs.space_file import read_space, space_name
+from autotune.inputs.task import task_of
 from autotune.inputs.workload_keys import check_workload
 from autotune.knobs.families.attention import ATTENTION
 from autotune.knobs.knob import Listing
@@ -169,6 +172,9 @@ class Inputs:
         seq_len = job_defaults.seq_len_of(job, facts, self.script is not None, notes)
         memory_bytes = job_defaults.memory_limit_of(job, hardware, dims, notes)
         host_memory_bytes = job_defaults.host_memory_limit_of(job, hardware, notes)
+        fast_kernels, about_kernels = assumed_kernels(facts, hardware, self.capabilities)
+        modelled = facts.modelled + about_kernels + describe_base(base, hardware)
+        notes += modelled.notes
         return Setup(
             model_name=self.model_name,
             model=self.model,
@@ -198,6 +204,9 @@ class Inputs:
             layout=self.layout,
             base_asks_for_deepcompile=bool(stated(base, DEEPCOMPILE_KEY)),
             widest_replica=widest.replica,
+            task=task_of(job),
+            fast_kernels=fast_kernels,
+            modelled=modelled,
         )
 
     def _dims(self, gpus: int) -> tuple[ParallelDims, ParallelDims]:

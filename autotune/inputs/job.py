@@ -11,6 +11,7 @@ from autotune.predict.gpus import split_count
 from autotune.spec.data import Config, Data
 from autotune.spec.errors import BadInput
 from autotune.spec.optimizers import ALGORITHMS
+from autotune.spec.task import Objective, Quantize
 from autotune.spec.workload import Factory
 
 _KEYS_THAT_NAME_FILES = ("model", "base", "space")
@@ -111,6 +112,30 @@ class Job(Data):
         values.LoraTargets,
         Key("The modules that get adapters (default: PEFT's for the model).", "A,B"),
     ] = []
+    objective: Annotated[
+        Objective,
+        Key("What the model learns from: single answers, or pairs against a reference (default: sft).", "sft|dpo"),
+    ] = "sft"
+    quantize: Annotated[
+        Quantize | None,
+        Key("Frozen weights in bitsandbytes' formats, with --lora-rank (default: the model's own).", "4bit|8bit"),
+    ] = None
+    images: Annotated[
+        int | None,
+        Key("Images in a sample, for a vision-language model (default: 1).", "N"),
+    ] = None
+    image_size: Annotated[
+        tuple[int, int] | None,
+        Key("The size of those images in pixels, like 1024x768.", "WxH"),
+    ] = None
+    freeze: Annotated[
+        values.LoraTargets,
+        Key("Parts of the model that do not train, such as vision.", "PART", is_repeatable=True),
+    ] = []
+    trust_remote_code: Annotated[
+        bool,
+        Key("Run the model's own code, as in transformers."),
+    ] = False
     optimizers: Annotated[
         values.Optimizers,
         Key(

@@ -47,6 +47,7 @@ def build_trial(
         purpose=purpose,
         estimate=estimate,
         lora=setup.lora,
+        task=setup.task,
         generate=setup.generate,
         factory=setup.factory,
         script=script,

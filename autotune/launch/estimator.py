@@ -67,7 +67,9 @@ class Estimator:
         small_setup, small_candidate, miniature = small
         request, caveat = _request(small_setup, small_candidate, miniature=miniature)
         try:
-            facts = self._ask(calls.PROBE_MODEL, calls.ModelRequest(model=small_setup.model, lora=setup.lora))
+            facts = self._ask(
+                calls.PROBE_MODEL, calls.ModelRequest(model=small_setup.model, lora=setup.lora, task=setup.task)
+            )
             if abs(facts.parameters * miniature.scale / setup.facts.parameters - 1) > _MINIATURES_ERROR:
                 return None
             rank = self._run(request)
@@ -143,6 +145,7 @@ def _request(
         capability=setup.card.capability,
         shortcuts=shortcuts,
         miniature=miniature,
+        fast_kernels=setup.fast_kernels,
     )
     return request, caveat
 

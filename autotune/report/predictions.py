@@ -4,6 +4,7 @@ from autotune.knobs.registry import describe
 from autotune.predict.fit import TIGHT_SHARE
 from autotune.report import ranges
 from autotune.report.comparison import comparison_headline, comparison_sections
+from autotune.report.host_memory import host_lines
 from autotune.report.summary import (
     Place,
     Section,
@@ -68,6 +69,7 @@ def estimate_sections(answer: EstimateAnswer) -> list[Section]:
         Section("Job", job),
         Section("The peak is made of", _made_of(answer)),
         Section("Peaks", _peaks(answer)),
+        Section("The host", host_lines(answer, setup)),
         Section(f"Predicted speed on {setup.card.name}", _speed(answer)),
         Section("Predicted time and cost", ranges.time_and_cost(answer, answer.tokens, answer.price)),
         Section(_advice_title(answer), answer.advice),
@@ -84,16 +86,13 @@ def _advice_title(prediction: Prediction) -> str:
 
 def _peaks(answer: EstimateAnswer) -> list[str]:
     phases = [f"{phase_name(phase)}: {format_size(peak)}" for phase, peak in answer.phase_peak_bytes.items()]
-    host = f"host: {format_size(answer.host_peak_bytes)} of tensors per node"
-    if answer.setup.host_memory_bytes:
-        host += f", limit {format_size(answer.setup.host_memory_bytes)}"
     if not answer.reserved_bytes:
-        return [*phases, host]
+        return phases
     reserved = (
         f"reserved: {format_size(answer.reserved_bytes)} on a GPU with room to spare. "
         "A run does not need all that: under a limit, the allocator gives back what it has cached"
     )
-    return [*phases, reserved, host]
+    return [*phases, reserved]
 
 
 def _speed(answer: EstimateAnswer) -> list[str]:

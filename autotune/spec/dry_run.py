@@ -24,6 +24,7 @@ class DryRequest(Data):
     capability: float  # the CUDA compute capability, which decides the kernels
     shortcuts: bool = True  # off only to prove that they change nothing
     miniature: Miniature | None = None
+    fast_kernels: list[str] = []  # as in `Setup`
 
 
 class ScaledMemory(Data):

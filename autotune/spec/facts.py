@@ -3,6 +3,7 @@
 from typing import Literal
 
 from autotune.spec.data import Data
+from autotune.spec.task import Modelled
 
 DeviceKind = Literal["cpu", "cuda"]
 Precision = Literal["bf16", "fp16", "fp32"]
@@ -36,6 +37,8 @@ class ModelFacts(Data):
     expert_preset: str | None = None  # by which DeepSpeed's AutoEP knows the model
     tensor_splits: dict[str, Split] = {}  # what tensor parallelism does with a module, by the end of its name
     refusals: dict[str, str] = {}  # why the model cannot have a knob switched on, by its name or by "name=value"
+    fast_kernels: list[str] = []  # packages that its layers use on a GPU, where they are installed
+    modelled: Modelled = Modelled()
 
     def refusal(self, knob: str, value: object) -> str | None:
         """Says why the model cannot have this value of a knob, which is not its off value. None means that it can."""

@@ -11,6 +11,7 @@ from autotune.spec.gpu import GpuSpec
 from autotune.spec.notes import Note, NoteKind
 from autotune.spec.optimizers import OPTIMIZER_KNOB
 from autotune.spec.parallel import ParallelDims
+from autotune.spec.task import Modelled, Task
 from autotune.spec.workload import Factory, Lora, Recipe, Script
 
 
@@ -45,6 +46,9 @@ class Setup(Data):
     layout: Candidate = {}  # the baseline's sequence, tensor and expert parallel sizes; one that it lacks is 1
     base_asks_for_deepcompile: bool = False  # release 0.1.0 did not read that, so its baselines ran without
     widest_replica: int = 1  # the most ranks that the job lets work on the same samples
+    task: Task | None = None  # None in a run of release 0.1.0, which trained every model as a language model
+    fast_kernels: list[str] = []  # those of the facts' that dry runs assume
+    modelled: Modelled = Modelled()  # that of the facts, with what the base config and the hardware add
 
     @property
     def dims(self) -> ParallelDims:

@@ -8,6 +8,7 @@ from autotune.spec.estimate import Estimate
 from autotune.spec.facts import DeviceKind, Precision
 from autotune.spec.parallel import ParallelDims
 from autotune.spec.record import Purpose
+from autotune.spec.task import Task
 from autotune.spec.workload import Factory, Lora, Script
 
 # A trial must not report to the user's trackers, or hand itself to DeepSpeed's own autotuner.
@@ -60,6 +61,7 @@ class Trial(Data):
     purpose: Purpose = "search"
     estimate: Estimate | None = None
     lora: Lora | None = None
+    task: Task | None = None  # as in `Setup`
     generate: int | None = None
     factory: Factory | None = None
     script: Script | None = None

@@ -9,6 +9,8 @@ from autotune.spec.facts import ModelFacts
 from autotune.training.compat.transformers_api import supports_flash_attention
 from autotune.training.experts import count_experts, expert_blocks, expert_preset
 from autotune.training.layers import count_parameters, hugging_face_part, is_a, layers_of, size_of, width_of
+from autotune.training.models.fast_kernels import fast_kernels_of
+from autotune.training.models.modelled import describe_model
 from autotune.training.optimizers import query_key_sizes
 from autotune.training.patches.registry import read_refusals
 from autotune.training.tensor_splits import tensor_splits
@@ -37,6 +39,8 @@ def facts_of(model: torch.nn.Module) -> ModelFacts:
         "tensor_splits": tensor_splits(model),
         "has_leaf_modules": any(getattr(module, "_z3_leaf", False) for module in model.modules()),
         "refusals": read_refusals(model),
+        "fast_kernels": fast_kernels_of(model),
+        "modelled": describe_model(model),
     }
     pretrained = hugging_face_part(model)
     if pretrained:

@@ -9,6 +9,7 @@ from pathlib import Path
 from autotune.inputs.base.base_config import filled
 from autotune.inputs.command.words import check_script
 from autotune.inputs.inputs import Inputs
+from autotune.inputs.task import task_of
 from autotune.launch import gpus
 from autotune.launch.estimator import Estimator
 from autotune.launch.workers import Workers
@@ -45,7 +46,8 @@ def probe(workers: Workers, inputs: Inputs, check: Callable[[], None]) -> ModelF
     if inputs.factory:
         facts = workers.start(calls.PROBE_FACTORY, inputs.factory).answer(check)
     else:
-        facts = workers.start(calls.PROBE_MODEL, calls.ModelRequest(model=inputs.model, lora=inputs.lora)).answer(check)
+        request = calls.ModelRequest(model=inputs.model, lora=inputs.lora, task=task_of(inputs.job))
+        facts = workers.start(calls.PROBE_MODEL, request).answer(check)
     base, _ = filled(inputs.base, facts.hidden_size, "fp32")
     try:
         workers.start(calls.CHECK_BASE, base).answer(check)

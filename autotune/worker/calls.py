@@ -8,6 +8,7 @@ from autotune.spec.catch import Caught
 from autotune.spec.data import Config, Data
 from autotune.spec.dry_run import DryRank, DryRequest
 from autotune.spec.facts import Hardware, ModelFacts
+from autotune.spec.task import Task
 from autotune.spec.workload import Command, Factory, Launch, Lora, Survey
 from autotune.worker.call import Call
 
@@ -17,6 +18,7 @@ class ModelRequest(Data):
 
     model: Config
     lora: Lora | None = None
+    task: Task | None = None
 
 
 class CatchRequest(Data):

@@ -9,11 +9,14 @@ import torch
 from autotune.spec import limits
 from autotune.spec.errors import BadInput
 from autotune.spec.facts import ModelFacts
+from autotune.spec.task import Task
 from autotune.spec.workload import Survey
 from autotune.training.layers import count_parameters
 from autotune.training.model_facts import facts_of
-from autotune.training.workloads.hugging_face import model_class_and_config
-from autotune.training.workloads.lora import with_adapters
+from autotune.training.models.architecture import model_class_and_config
+from autotune.training.models.building import for_training, new_model
+from autotune.training.models.config import describe_config
+from autotune.training.workloads.preference import describe_preference
 from autotune.worker import calls
 
 
@@ -21,9 +24,9 @@ from autotune.worker import calls
 def probe_model(request: calls.ModelRequest) -> ModelFacts:
     """Builds a Hugging Face model without weights, and describes it."""
     try:
-        model_class, config = model_class_and_config(request.model)
+        model_class, config = model_class_and_config(request.model, request.task)
         with torch.device("meta"), _counting_modules():
-            built = model_class._from_config(config)
+            built = new_model(model_class, config, request.task)
         limits.check_limit(count_parameters(built), limits.MAX_PARAMETERS, "parameters")
     except BadInput as error:
         raise BadInput(f"model: {error}") from None
@@ -33,7 +36,10 @@ def probe_model(request: calls.ModelRequest) -> ModelFacts:
             f"model: transformers cannot build it from this config. {type(error).__name__}: {cause}"
         ) from None
     with torch.device("meta"):
-        return facts_of(with_adapters(built, request.lora))
+        model = for_training(built, request.task, request.lora)
+        facts = facts_of(model)
+    modelled = facts.modelled + describe_preference(model, request.task) + describe_config(request.model, request.task)
+    return facts.model_copy(update={"modelled": modelled})
 
 
 @contextlib.contextmanager
@@ -52,8 +58,8 @@ def _counting_modules() -> Iterator[None]:
 def can_rebuild(survey: Survey) -> bool:
     """Tells whether dry runs and checks would build the very model of a script's survey."""
     try:
-        model_class, _ = model_class_and_config(survey.model)
-        rebuilt = probe_model(calls.ModelRequest(model=survey.model, lora=survey.lora))
+        model_class, _ = model_class_and_config(survey.model, Task())
+        rebuilt = probe_model(calls.ModelRequest(model=survey.model, lora=survey.lora, task=Task()))
     except BadInput:
         return False
     return (

@@ -4,61 +4,23 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-import transformers
 from deepspeed import DeepSpeedEngine
 from transformers.integrations import HfDeepSpeedConfig
 
 from autotune.spec.data import Config
-from autotune.spec.errors import BadInput, did_you_mean
 from autotune.training import learning
-from autotune.training.compat.transformers_api import decoded, dtype_argument, initialize_every_shard
+from autotune.training.compat.transformers_api import dtype_argument, initialize_every_shard
+from autotune.training.models.architecture import model_class_and_config
+from autotune.training.models.building import for_training, new_model
 from autotune.training.patches.attention import ATTENTION
 from autotune.training.workloads.loop import LoopWorkload
-from autotune.training.workloads.lora import with_adapters
-
-
-def model_class_and_config(model: Config) -> tuple[Any, Any]:
-    """Gives the class of language model for the contents of a config.json, and the config to build it from."""
-    config = _read_config(model)
-    is_seq2seq = getattr(config, "is_encoder_decoder", False)
-    classes: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    if is_seq2seq:
-        classes = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
-        if getattr(config, "decoder_start_token_id", None) is None:
-            config.decoder_start_token_id = 0  # a config of bare dimensions has none, and any token will do
-    if type(config) not in classes:
-        raise BadInput(f"'{model['model_type']}' is neither a causal nor a sequence-to-sequence language model.")
-    model_class = classes[type(config)]
-    if not is_seq2seq and model_class.config_class is not type(config):
-        config = config.get_text_config()  # the class is only the language part of a larger model
-    if model.get("tie_word_embeddings") is False and getattr(config, "tie_word_embeddings", False):
-        model_class = _with_own_head(model_class)
-    return model_class, config
-
-
-def _read_config(model: Config) -> Any:
-    model_type = model["model_type"]
-    if model_type not in transformers.CONFIG_MAPPING:
-        hint = did_you_mean(model_type, transformers.CONFIG_MAPPING) or "Models with their own code are not supported."
-        raise BadInput(f"transformers {transformers.__version__} has no model_type '{model_type}'. {hint}")
-    config: Any = transformers.CONFIG_MAPPING[model_type].from_dict(decoded(model))
-    config.use_cache = False
-    config.get_text_config().use_cache = False
-    return config
-
-
-def _with_own_head(model_class: Any) -> Any:
-    """transformers ties T5's output head whatever the config says, and unties it only when it loads weights."""
-    tied = {key: source for key, source in model_class._tied_weights_keys.items() if not key.startswith("lm_head")}
-    attributes = {"_tied_weights_keys": tied, "__module__": model_class.__module__}
-    return type(model_class.__name__, (model_class,), attributes)
 
 
 class HuggingFaceWorkload(LoopWorkload):
     """Trains a language model that is built from its config alone, on random tokens at the full length."""
 
     def build_model(self, ds_config: Config) -> torch.nn.Module:
-        model_class, config = model_class_and_config(self._trial.model)
+        model_class, config = model_class_and_config(self._trial.model, self._trial.task)
         if self._trial.is_check:
             learning.switch_off_randomness(config)
         torch.manual_seed(self._trial.seed)
@@ -97,8 +59,10 @@ class HuggingFaceWorkload(LoopWorkload):
 
     def _build(self, model_class: Any, config: Any) -> torch.nn.Module:
         attention = self._trial.knobs.get(ATTENTION.name)
-        model = model_class._from_config(config, attn_implementation=attention, **{dtype_argument(): self._dtype})
-        model = with_adapters(model, self._trial.lora)
+        model = new_model(
+            model_class, config, self._trial.task, attn_implementation=attention, **{dtype_argument(): self._dtype}
+        )
+        model = for_training(model, self._trial.task, self._trial.lora)
         if self._trial.is_check:
             learning.switch_off_dropout(model)  # of the adapters, which the config does not have
         return model.train()

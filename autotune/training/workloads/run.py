@@ -36,5 +36,8 @@ def _workload_of(trial: Trial, device: Device, exit_rank: ExitRank | None) -> Wo
         return FactoryWorkload(trial, trial.factory, device)
     # Only now, because it imports transformers, which a script must be the first to do.
     from autotune.training.workloads.hugging_face import HuggingFaceWorkload
+    from autotune.training.workloads.preference import PreferenceWorkload
 
+    if trial.task and trial.task.objective == "dpo":
+        return PreferenceWorkload(trial, device)
     return HuggingFaceWorkload(trial, device)
