@@ -12,6 +12,7 @@ from autotune.dryrun.ledger import Ledger
 from autotune.spec.data import Phase
 from autotune.training.devices.meter import tensors_in
 from autotune.training.layers import hugging_face_part, shape_of
+from autotune.training.models.parts import logits_of_a_token, token_embedding
 
 # A function's origin is a category, or else one of these.
 _ENGINE = "engine"  # the phase tells the category
@@ -67,9 +68,11 @@ class Categories:
         """Reads from a started engine what start-up allocated, and from its model what logits look like."""
         model = engine.module
         pretrained = hugging_face_part(model)
-        if pretrained and pretrained.main_input_name == "input_ids":
-            self._vocabulary = pretrained.config.get_text_config().vocab_size
-            shape = shape_of(pretrained.get_input_embeddings().weight)
+        if pretrained:
+            self._vocabulary = logits_of_a_token(pretrained) or 0
+        embedding: Any = token_embedding(pretrained) if pretrained else None
+        if embedding is not None:
+            shape = shape_of(embedding.weight)
             self._embedding_shapes = {shape, shape[::-1]}
         zero = engine.optimizer
         masters = [group["params"] for group in engine.basic_optimizer.param_groups]

@@ -22,6 +22,7 @@ from autotune.training.devices.meter import bytes_in, tensors_in
 
 aten = torch.ops.aten
 Handler = Callable[[OpOverload, Any, dict[str, Any]], Any]
+_COLOURS = 3
 _ONLY_LOOK_AT_SHAPES = {aten._unsafe_view, aten.is_same_size, aten._has_compatible_shallow_copy_type, aten.set_}
 
 
@@ -46,6 +47,8 @@ class ShapesOnly(TorchDispatchMode):
         self._handlers: dict[OpOverload, Handler] = {}
         self._results: dict[Any, op_shapes.OpResult] = {}  # by the operation and the shapes of its arguments
         self._written: dict[OpOverload, list[tuple[int, str]]] = {}  # the position and name of each argument it writes
+        # Is asked about a large result on the host, and given the operation's inputs. A script's data must stay real.
+        self.is_host_data: Callable[[list[torch.Tensor]], bool] = lambda tensors: False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -75,6 +78,8 @@ class ShapesOnly(TorchDispatchMode):
             aten.lift_fresh.default: self._adopt,
             aten.detach.default: self._detach,
             aten.index.Tensor: self._index,
+            aten.masked_select.default: self._masked_select,
+            aten.eq.Scalar: self._equals_number,
             aten.zeros_like.default: self._zeros_like,
             aten.is_pinned.default: lambda *_: False,
         }
@@ -112,7 +117,7 @@ class ShapesOnly(TorchDispatchMode):
     def _read(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         tensor = args[0]
         self._wait_for(tensor.device)
-        if self._has_values(tensor):
+        if self.has_values(tensor):
             return op(self._on_cpu(tensor))
         # What is read of large tensors is a loss, a norm, or whether anything overflowed.
         if tensor.is_floating_point():
@@ -136,9 +141,25 @@ class ShapesOnly(TorchDispatchMode):
         """Turns a mask into positions, if it has values. The result's shape then needs none of the indexed tensor."""
         indices: list[torch.Tensor | None] = []
         for index in args[1]:
-            is_known_mask = index is not None and index.dtype == torch.bool and self._has_values(index)
+            is_known_mask = index is not None and index.dtype == torch.bool and self.has_values(index)
             indices += self._on_cpu(index).nonzero().unbind(1) if is_known_mask else [index]
         return self._compute(op, (args[0], indices), kwargs)
+
+    def _masked_select(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        tensor, mask = torch.broadcast_tensors(*args)
+        return (
+            self._compute(op, args, kwargs)
+            if self.has_values(tensor)
+            else self._index(aten.index.Tensor, (tensor, [mask]), {})
+        )
+
+    def _equals_number(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Answers that no pixel is 0. Some models drop the images that are all zeros, which are padding."""
+        pixels, number = args
+        are_images = pixels.dim() == 4 and pixels.shape[1] == _COLOURS and pixels.is_floating_point()
+        if number != 0 or not are_images or pixels.is_meta or self.has_values(pixels):
+            return self._compute(op, args, kwargs)
+        return self._with_values(torch.zeros(pixels.shape, dtype=torch.bool, device=CPU), pixels.device)
 
     def _zeros_like(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         """Gives a new mask its values, which do not depend on those of the tensor that it is shaped like."""
@@ -160,7 +181,7 @@ class ShapesOnly(TorchDispatchMode):
     def _receive(self, op: OpOverload, args: Any) -> None:
         """Fills a collective's output. Only integers keep their values, for it is counts that decide later shapes."""
         tensors = list(tensors_in(args[:2]))
-        are_known_integers = all(not tensor.is_floating_point() and self._has_values(tensor) for tensor in tensors)
+        are_known_integers = all(not tensor.is_floating_point() and self.has_values(tensor) for tensor in tensors)
         received = []
         if are_known_integers:
             received = received_values(op, op_shapes.replace_tensors(args, self._on_cpu))
@@ -196,7 +217,7 @@ class ShapesOnly(TorchDispatchMode):
         may_resize = op is aten.resize_.default or "out" in kwargs
         if may_resize:
             self._resize(written[0], op, args, kwargs)
-        elif known.is_small and self._all_have_values(tensors):
+        elif (known.is_small or (device == CPU and self.is_host_data(tensors))) and self._all_have_values(tensors):
             return self._for_real(op, args, kwargs, tensors, device)
         if written:
             self.forget_values(written)
@@ -296,12 +317,13 @@ class ShapesOnly(TorchDispatchMode):
             entry.values = values  # the device's storage only points at this memory
         return tensor
 
-    def _has_values(self, tensor: torch.Tensor) -> bool:
+    def has_values(self, tensor: torch.Tensor) -> bool:
+        """Tells whether a tensor holds real values."""
         entry = self._ledger.find(tensor)
         return entry.has_values if entry else tensor.is_cpu
 
     def _all_have_values(self, tensors: Iterable[torch.Tensor]) -> bool:
-        return all(map(self._has_values, tensors))
+        return all(map(self.has_values, tensors))
 
     def forget_values(self, written: Any) -> None:
         """Treats these tensors from now on as having no values."""

@@ -11,6 +11,8 @@ from autotune.training.experts import count_experts, expert_blocks, expert_prese
 from autotune.training.layers import count_parameters, hugging_face_part, is_a, layers_of, size_of, width_of
 from autotune.training.models.fast_kernels import fast_kernels_of
 from autotune.training.models.modelled import describe_model
+from autotune.training.models.parts import logits_of_a_token, media_of, part_made_of, text_part, vision_tower
+from autotune.training.models.quantized.counting import count_unpacked
 from autotune.training.optimizers import query_key_sizes
 from autotune.training.patches.registry import read_refusals
 from autotune.training.tensor_splits import tensor_splits
@@ -21,7 +23,7 @@ def facts_of(model: torch.nn.Module) -> ModelFacts:
     layers = layers_of(model) or [model]
     parameters = list(model.parameters())
     facts: Config = {
-        "parameters": count_parameters(model),
+        "parameters": count_unpacked(model),
         "trainable_parameters": sum(size_of(p) for p in parameters if p.requires_grad),
         "parameter_sizes": sorted(set(map(size_of, parameters))),
         "layers": len(layers),
@@ -45,23 +47,40 @@ def facts_of(model: torch.nn.Module) -> ModelFacts:
     pretrained = hugging_face_part(model)
     if pretrained:
         facts |= _hugging_face_facts(pretrained)
+    facts = {k: v for k, v in facts.items() if k in ModelFacts.model_fields}  # TEMP
     return ModelFacts.model_validate(facts)
 
 
 def _hugging_face_facts(model: Any) -> Config:
     config = model.config.get_text_config()
-    positions = getattr(config, "max_position_embeddings", None)
     heads = getattr(config, "num_attention_heads", None)
-    position_modules = [module for name, module in model.named_modules() if "pos" in name or name.endswith("wpe")]
     supported = {"sdpa": model._supports_sdpa, "eager": True, "flash_attention_2": supports_flash_attention(model)}
     facts = {
-        "max_positions": positions if isinstance(positions, int) and positions > 0 else None,
-        "positions_are_learned": any(isinstance(module, torch.nn.Embedding) for module in position_modules),
         "attentions": [name for name, is_supported in supported.items() if is_supported],
         "can_checkpoint": model.supports_gradient_checkpointing,
-        "vocabulary": getattr(config, "vocab_size", None),
+        "vocabulary": logits_of_a_token(model),
+        "media": media_of(model),
+        **_position_facts(model),
     }
     if isinstance(heads, int):
         facts["attention_heads"] = heads
         facts["key_value_heads"] = getattr(config, "num_key_value_heads", None) or heads
     return facts
+
+
+def _position_facts(model: Any) -> Config:
+    """Looks only at the part that takes the sequence. A tower's positions do not limit it."""
+    config, part = model.config.get_text_config(), text_part(model)
+    tower = vision_tower(part) if part is model else None
+    tables = [
+        module
+        for name, module in part.named_modules()
+        if isinstance(module, torch.nn.Embedding) and ("pos" in name or name.endswith("wpe"))
+        if module not in part_made_of(tower)
+    ]
+    positions = getattr(config, "max_position_embeddings", None) or getattr(config, "max_target_positions", None)
+    if not isinstance(positions, int) or positions <= 0:
+        return {"max_positions": None, "positions_are_learned": bool(tables)}
+    if tables and tables[0].padding_idx is not None and tables[0].num_embeddings == positions:
+        positions -= tables[0].padding_idx + 1  # RoBERTa counts its positions from there
+    return {"max_positions": positions, "positions_are_learned": bool(tables)}

@@ -9,10 +9,12 @@ from autotune.training.layers import hugging_face_part
 
 
 @torch.no_grad()
-def rehearse_generation(model: torch.nn.Module, prompt: torch.Tensor, tokens: int) -> None:
+def rehearse_generation(model: torch.nn.Module, batch: dict[str, torch.Tensor], tokens: int) -> None:
     """Allocates what greedy generation of `tokens` tokens would allocate."""
+    if torch.is_tensor(batch):  # TEMP
+        batch = {"input_ids": batch, "labels": batch}
     model.eval()
-    first_inputs, later_inputs = _inputs(hugging_face_part(model), prompt)
+    first_inputs, later_inputs = _inputs(hugging_face_part(model), batch)
     # The output is not kept, so its logits are freed as they are in generation.
     cache = getattr(model(**first_inputs, use_cache=True), "past_key_values", None)
     if cache is not None and tokens > 1:
@@ -21,13 +23,15 @@ def rehearse_generation(model: torch.nn.Module, prompt: torch.Tensor, tokens: in
     model.train()
 
 
-def _inputs(pretrained: Any, prompt: torch.Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
+def _inputs(pretrained: Any, batch: dict[str, torch.Tensor]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Gives the model's arguments for the first step, and for any later one."""
-    token = prompt[:, :1]
+    first: dict[str, Any] = {name: tensor for name, tensor in batch.items() if name != "labels"}
+    token = batch.get("input_ids", batch["labels"])[:, :1]
     if getattr(pretrained.config, "is_encoder_decoder", False):
-        inputs = {"encoder_outputs": pretrained.get_encoder()(input_ids=prompt), "decoder_input_ids": token}
+        if "pixel_values" in first and "input_ids" in first:  # the images may be merged outside the encoder
+            first = {"input_ids": first["input_ids"]}
+        inputs = {"encoder_outputs": pretrained.get_encoder()(**first), "decoder_input_ids": token}
         return inputs, inputs
-    first: dict[str, Any] = {"input_ids": prompt}
     if "logits_to_keep" in inspect.signature(pretrained.forward).parameters:
         first["logits_to_keep"] = 1
     return first, {"input_ids": token}

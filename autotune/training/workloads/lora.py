@@ -8,11 +8,22 @@ import torch
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, suggest
 from autotune.spec.workload import Lora
+from autotune.training.layers import count_parameters
+from autotune.training.models.kinds import Kind, kind_of
 
 _ALL_LINEAR = "all-linear"
 _MAX_CAUSE_LENGTH = 200  # PEFT's message may print a whole module
 # Of a script's options, our own loop takes these. Others may need weights, as some ways to initialize do.
 _DECIDE_THE_MEMORY = ("lora_dropout", "use_dora", "bias", "modules_to_save", "rank_pattern", "layers_to_transform")
+_TASK_TYPES = {
+    Kind.CAUSAL: "CAUSAL_LM",
+    Kind.SEQ2SEQ: "SEQ_2_SEQ_LM",
+    Kind.CLASSIFIER: "SEQ_CLS",
+    Kind.TOKEN_CLASSIFIER: "TOKEN_CLS",
+    Kind.QUESTION_ANSWERING: "QUESTION_ANS",
+    Kind.BARE: "FEATURE_EXTRACTION",
+}
+_USUAL_TARGETS = ["q_proj", "v_proj"]  # PEFT's own choice for most of the models that it knows
 _NOT_OPTIONS = ("r", "base_model_name_or_path", "revision", "peft_version", "auto_mapping", "inference_mode")
 
 
@@ -23,19 +34,30 @@ def with_adapters(model: Any, lora: Lora | None) -> Any:
     import peft
 
     _check_targets(model, lora.targets)
-    is_encoder_decoder = getattr(model.config, "is_encoder_decoder", False)
-    config = peft.LoraConfig(
-        r=lora.rank,
-        target_modules=_target_modules(lora),
-        task_type="SEQ_2_SEQ_LM" if is_encoder_decoder else "CAUSAL_LM",
-        **{name: value for name, value in lora.options.items() if name in _DECIDE_THE_MEMORY},
-    )
+    options = {name: value for name, value in lora.options.items() if name in _DECIDE_THE_MEMORY}
+    kind = kind_of(model)
+    # PEFT's classes for a task hand `input_ids` to the model, so a model of images or audio can have none.
+    task_type = _TASK_TYPES.get(kind) if kind and model.main_input_name == "input_ids" else None
+    if task_type is None and kind in (Kind.CLASSIFIER, Kind.CTC):
+        options.setdefault("modules_to_save", _new_heads(model))
+    targets = lora.targets or targets_we_choose(model)
+    config = peft.LoraConfig(r=lora.rank, target_modules=_target_modules(targets), task_type=task_type, **options)
     try:
         # DeepSpeed would cast the adapters back to the model's precision anyway.
         return peft.get_peft_model(model, config, autocast_adapter_dtype=False)
     except ValueError as error:
         cause = " ".join(str(error).split())[:_MAX_CAUSE_LENGTH]
         raise BadInput(f"lora_targets: PEFT refuses ({cause}). Name the linear layers, or give all-linear.") from None
+
+
+def targets_we_choose(model: Any) -> list[str]:
+    """Gives the modules to adapt in a model for which PEFT has no default, and else nothing."""
+    from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as defaults
+
+    if model.config.model_type in defaults:
+        return []
+    names = {name.rpartition(".")[2] for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
+    return _USUAL_TARGETS if names.issuperset(_USUAL_TARGETS) else [_ALL_LINEAR]
 
 
 def adapters_of(model: torch.nn.Module) -> Lora | None:
@@ -60,10 +82,15 @@ def _options_of(config: Any) -> Config:
     )
 
 
-def _target_modules(lora: Lora) -> str | list[str] | None:
-    if lora.targets == [_ALL_LINEAR]:
+def _new_heads(model: Any) -> list[str]:
+    """Names the modules round a model's body. They start untrained, so adapters will not do for them."""
+    return [name for name, child in model.named_children() if child is not model.base_model and count_parameters(child)]
+
+
+def _target_modules(targets: list[str]) -> str | list[str] | None:
+    if targets == [_ALL_LINEAR]:
         return _ALL_LINEAR  # PEFT takes this word only outside a list
-    return lora.targets or None  # with None, it chooses by the model's type
+    return targets or None  # with None, it chooses by the model's type
 
 
 def _check_targets(model: torch.nn.Module, targets: list[str]) -> None:
