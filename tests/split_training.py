@@ -17,11 +17,12 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from autotune.spec.trial import Trial
 from autotune.training import learning
 from autotune.training.compat import ops
-from autotune.training.engine import gather_for_saving, start_engine
+from autotune.training.engine import start_engine
 from autotune.training.models.architecture import model_class_and_config
 from autotune.training.patches.registry import patches_for, read_values
 from autotune.training.portable.split_tensors import let_transformers_load_shards
 from autotune.training.portable.whole_weights import whole_state_dict
+from autotune.training.saving import gather_for_saving
 from autotune.training.workloads.lora import with_adapters
 
 UPDATES = 3

@@ -15,6 +15,7 @@ class DryDevice(Device):
 
     def __init__(self, request: DryRequest) -> None:
         is_cuda = request.trial.device == "cuda"
+        self.request = request
         self.recorder = Recorder()
         self.ledger = Ledger(self.recorder, rounds_like_cuda=is_cuda)
         self.categories = Categories(self.ledger)

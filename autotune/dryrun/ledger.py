@@ -4,9 +4,11 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
+import numpy
 import torch
 
 from autotune.dryrun.recorder import Recorder
+from autotune.spec.estimate import PINNED_PADDING
 from autotune.spec.trace import Event
 
 _CUDA_BLOCK = 512  # the caching allocator rounds up to this
@@ -18,10 +20,11 @@ class Entry:
 
     size: int
     on_device: bool
-    born: int  # in the ledger's time
+    born: int  # in the ledger's time, or for the host in the number of its own allocations
     category: str
     died: int | None = None
     is_pinned: bool = False
+    padding: "Entry | None" = None  # of pinned memory, which is released with it
     gathers_parameters: bool = False  # a communication buffer, of the kind that prefetching piles up
     has_values: bool = False
     values: torch.UntypedStorage | None = None  # the real memory behind a small device tensor
@@ -35,9 +38,8 @@ class Ledger:
         self._recorder = recorder
         self.live: dict[int, Entry] = {}  # by the storage's identity
         self.on_device: list[Entry] = []  # by time, the dead ones too
+        self.on_host: list[Entry] = []
         self.device_bytes = 0
-        self.host_bytes = 0
-        self.host_peak = 0
         self._block = _CUDA_BLOCK if rounds_like_cuda else 1
         self._peak = 0
         self._peak_time = 0
@@ -51,18 +53,16 @@ class Ledger:
 
     def hold(self, size: int, on_device: bool, category: str) -> Entry:
         """Records memory that no tensor stands for, until it is released."""
-        entry = Entry(size, on_device, len(self.on_device), category)
+        entries = self.on_device if on_device else self.on_host
+        entry = Entry(size, on_device, len(entries), category)
+        entries.append(entry)
         if on_device:
             entry.size += -size % self._block  # up to a whole number of blocks
-            self.on_device.append(entry)
             self._recorder.record(Event.ALLOCATE, entry.size, self._recorder.stream)
             self.device_bytes += entry.size
             if self.device_bytes > self._peak:
                 self._peak = self.device_bytes
                 self._peak_time = entry.born
-        else:
-            self.host_bytes += size
-            self.host_peak = max(self.host_peak, self.host_bytes)
         return entry
 
     def hold_briefly(self, size: int, on_device: bool, category: str) -> None:
@@ -71,13 +71,13 @@ class Ledger:
 
     def release(self, entry: Entry) -> None:
         """Records that an entry's memory is free."""
-        entry.died = len(self.on_device)
+        entry.died = len(self.on_device if entry.on_device else self.on_host)
         entry.values = None
         if entry.on_device:
             self.device_bytes -= entry.size
             self._recorder.record(Event.FREE, entry.born)
-        else:
-            self.host_bytes -= entry.size
+        elif entry.padding:
+            self.release(entry.padding)
 
     def note_use(self, tensor: torch.Tensor, stream: int) -> None:
         """Records that a stream uses a tensor, so that its memory must outlast that stream's work."""
@@ -90,6 +90,13 @@ class Ledger:
         entry = self.find(tensor)
         if entry:
             entry.is_pinned = True
+
+    def pad_to_a_power_of_two(self, pinned: torch.Tensor) -> None:
+        """Rounds a tensor's memory up, as torch's allocator of pinned memory does."""
+        entry = self.find(pinned)
+        if entry and entry.size:
+            padded_size = 1 << (entry.size - 1).bit_length()
+            entry.padding = self.hold(padded_size - entry.size, on_device=False, category=PINNED_PADDING)
 
     def find(self, tensor: torch.Tensor) -> Entry | None:
         """Gives the entry of a tensor's storage, or None if it was made outside the dry run."""
@@ -111,3 +118,11 @@ class Ledger:
             if entry.died is None or entry.died > time:
                 held[entry.category] = held.get(entry.category, 0) + (sizes[entry.born] if sizes else entry.size)
         return held
+
+
+def held_over_time(entries: list[Entry], sizes: list[int]) -> numpy.ndarray:
+    """Gives the bytes that are held just after each allocation, of all those on the device or all on the host."""
+    end = len(entries)
+    changes = numpy.array([*sizes, 0])
+    numpy.subtract.at(changes, [end if entry.died is None else entry.died for entry in entries], sizes)
+    return changes.cumsum()[:end]

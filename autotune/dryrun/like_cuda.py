@@ -110,19 +110,10 @@ def _accelerator_class(ledger: Ledger, recorder: Recorder, available_bytes: int)
             shape = tensor.shape if match_shape else (tensor.numel(),)
             pinned = tensor.clone() if make_copy else tensor.new_empty(shape)
             ledger.pin(pinned)
-            _pad_to_a_power_of_two(ledger, pinned)
+            ledger.pad_to_a_power_of_two(pinned)
             return pinned
 
     return DryAccelerator
-
-
-def _pad_to_a_power_of_two(ledger: Ledger, pinned: torch.Tensor) -> None:
-    """Rounds as torch's allocator of pinned memory does. The padding is released with the tensor."""
-    entry = ledger.find(pinned)
-    if entry and entry.size:
-        padded_size = 1 << (entry.size - 1).bit_length()
-        ledger.hold(padded_size - entry.size, on_device=False, category="other")
-        entry.size = padded_size
 
 
 def _attention_for(capability: float) -> Callable[..., torch.Tensor]:

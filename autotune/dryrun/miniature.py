@@ -9,11 +9,10 @@ import itertools
 import math
 from typing import Any
 
-import numpy
-
-from autotune.dryrun.ledger import Entry, Ledger
+from autotune.dryrun.ledger import Entry, Ledger, held_over_time
 from autotune.spec.data import Phase
 from autotune.spec.dry_run import Miniature, ScaledMemory
+from autotune.spec.estimate import COPIES_FOR_SAVING
 from autotune.training.devices.meter import tensors_in
 from autotune.training.layers import hugging_face_part, layers_of, size_of
 
@@ -29,13 +28,17 @@ class Scaler:
         self._ledger = ledger
         self._entered = entered
         self._stage = stage
+        self._is_built_in_shards = stage == 3
         self._embedding_sizes: set[int] = set()
         self._in_layers: set[int] = set()  # the times of what a layer's forward pass allocated
         self._layer_began = 0
 
     def watch(self, model: Any) -> None:
         """Begins to note which allocations are those of the layers."""
-        embedding = hugging_face_part(model).get_input_embeddings().weight
+        pretrained = hugging_face_part(model)
+        if getattr(pretrained, "is_quantized", False) or getattr(pretrained.config, "quantization_config", None):
+            self._is_built_in_shards = False  # transformers loads it whole, and only the engine shards it
+        embedding = pretrained.get_input_embeddings().weight
         self._embedding_sizes = {size_of(embedding) * item_size for item_size in _ITEM_SIZES}
         for layer in layers_of(model):
             layer.register_forward_pre_hook(self._begin_layer)
@@ -54,26 +57,30 @@ class Scaler:
         entries = map(self._ledger.find, itertools.islice(tensors_in(tensors), 1))
         return {entry.born for entry in entries if entry and entry.on_device}
 
-    def scaled(self) -> ScaledMemory:
-        """Gives the peaks that the whole model should have."""
-        entries = self._ledger.on_device
-        end = len(entries)
-        phases: list[Phase] = ["start_up", *(phase for _, phase in self._entered)]
-        starts = [0, *(time for time, _ in self._entered), end]
+    def sizes(self) -> list[int]:
+        """Gives the bytes that each of the device's allocations stands for in the whole model."""
+        phases, starts = self._phases_and_starts()
         sizes = []
-        for entry in entries:
+        for entry in self._ledger.on_device:
             position = bisect.bisect_right(starts, entry.born) - 1
             phases_outlived = math.inf if entry.died is None else bisect.bisect_left(starts, entry.died) - 1 - position
             sizes.append(int(entry.size * self._weight(entry, phases[position], phases_outlived)))
+        return sizes
 
-        changes = numpy.array([*sizes, 0])
-        numpy.subtract.at(changes, [end if entry.died is None else entry.died for entry in entries], sizes)
-        held = changes.cumsum()[:end]
+    def scaled(self, sizes: list[int], peak_before: int) -> ScaledMemory:
+        """Gives the peaks that the whole model should have, and what makes up the highest before this time."""
+        phases, starts = self._phases_and_starts()
+        held = held_over_time(self._ledger.on_device, sizes)
         peaks: dict[Phase, int] = {}
         for phase, start, after in zip(phases, starts, starts[1:], strict=False):
             peaks[phase] = max(peaks.get(phase, 0), int(held[start:after].max(initial=0)))
-        made_of = self._ledger.held_at(int(held.argmax()), sizes)
+        made_of = self._ledger.held_at(int(held[:peak_before].argmax()), sizes)
         return ScaledMemory(phase_peak_bytes=peaks, made_of=made_of)
+
+    def _phases_and_starts(self) -> tuple[list[Phase], list[int]]:
+        """Gives the phases in their order, and the time at which each starts, followed by the end of the last."""
+        phases: list[Phase] = ["start_up", *(phase for _, phase in self._entered)]
+        return phases, [0, *(time for time, _ in self._entered), len(self._ledger.on_device)]
 
     def _weight(self, entry: Entry, phase: Phase, phases_outlived: float) -> float:
         """Gives how many times an allocation counts. It was made in `phase`.
@@ -83,12 +90,14 @@ class Scaler:
         miniature, category = self._miniature, entry.category
         if category == "logits" or entry.size in self._embedding_sizes:  # these grow with the vocabulary
             return miniature.scale
+        if phase == "save":  # which gathers a module at a time, and keeps its copies and the persistent parameters
+            return miniature.scale if category == COPIES_FOR_SAVING or phases_outlived else 1
         if category == "other":
             return 1
         if category == "communication_buffers":
             return miniature.prefetch_scale if entry.gathers_parameters else miniature.bucket_scale
         if phase == "start_up":  # stage 3 makes each weight whole for a moment
-            return miniature.scale if phases_outlived or self._stage < 3 else 1
+            return miniature.scale if phases_outlived or not self._is_built_in_shards else 1
         if phase == "update":  # which works on whole shards
             return miniature.scale
         if category == "activations":  # a mask is kept too, but all layers share it

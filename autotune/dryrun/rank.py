@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import deepspeed
 import torch.distributed as dist
@@ -13,16 +13,19 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from autotune.dryrun import experts, like_cuda, stand_ins
 from autotune.dryrun.device import DryDevice
 from autotune.dryrun.fast_kernels import replace_fast_kernels
+from autotune.dryrun.host import HostWatch
 from autotune.dryrun.miniature import Scaler
 from autotune.dryrun.quantized import replace_quantized_kernels
+from autotune.dryrun.saving import DrySave, saver_of
 from autotune.dryrun.steps import Steps
 from autotune.dryrun.timeline import make_timeline
 from autotune.spec.data import Phase, get_key
 from autotune.spec.dry_run import DryRank, DryRequest
+from autotune.spec.trace import Trace
 from autotune.spec.trial import Trial
 from autotune.training.compat import ops
 from autotune.training.compat.patching import replace
-from autotune.training.hooks import Hooks
+from autotune.training.hooks import Hooks, Rehearsal
 from autotune.training.observer import Observation
 from autotune.training.workloads.run import run_rank
 from autotune.worker import calls
@@ -32,16 +35,27 @@ _NO_LIMIT_BYTES = 1 << 60
 _MIN_SHARE_FOR_ANOTHER_RANK = 0.002
 
 
-class _DryHooks(Hooks):
-    """Tells the dry device about the engine and its phases."""
+class _EndOfTraining(NamedTuple):
+    """What the dry device had seen when the save began. Times are the ledger's."""
 
-    def __init__(self, request: DryRequest, device: DryDevice) -> None:
+    time: int
+    peak: int
+    peak_time: int
+    trace: Trace | None
+
+
+class _DryHooks(Hooks):
+    """Tells the dry device about the engine and its phases, and has it save after the warm-up."""
+
+    def __init__(self, request: DryRequest, device: DryDevice, save: DrySave) -> None:
         self.engine: DeepSpeedEngine = None
+        self.before_the_save: _EndOfTraining | None = None
         self.entered: list[tuple[int, Phase]] = []  # each phase, with the ledger's time at its start
         miniature, stage = request.miniature, request.trial.zero_stage
         self.scaler = Scaler(miniature, device.ledger, self.entered, stage) if miniature else None
         self._request = request
         self._device = device
+        self._save = save
 
     def on_attach(self, engine: DeepSpeedEngine) -> None:
         self.engine = engine
@@ -61,6 +75,18 @@ class _DryHooks(Hooks):
         self._device.categories.phase = phase
         self.entered.append((len(self._device.ledger.on_device), phase))
 
+    def rehearsals(self) -> list[Rehearsal]:
+        return [("save", self._end_with_a_save)]
+
+    def so_far(self) -> _EndOfTraining:
+        device = self._device
+        trace = device.recorder.trace() if self._request.trial.device == "cuda" else None
+        return _EndOfTraining(len(device.ledger.on_device), device.peak, device.peak_time, trace)
+
+    def _end_with_a_save(self) -> None:
+        self.before_the_save = self.so_far()
+        self._save.run(self.engine)
+
 
 class DryWatch:
     """Follows the training of one dry rank by its hooks, and makes the reply of what they saw."""
@@ -68,28 +94,39 @@ class DryWatch:
     def __init__(self, request: DryRequest, device: DryDevice) -> None:
         self._request = request
         self._device = device
-        self._phases = _DryHooks(request, device)
+        self._is_on_cpu = request.trial.device == "cpu"
+        self._host = HostWatch(device.ledger, self._is_on_cpu)
+        self._save = DrySave(saver_of(request), device.ledger, self._host)
+        self._phases = _DryHooks(request, device, self._save)
         self._steps = Steps(device.tally)
-        self.hooks: list[Hooks] = [self._phases, self._steps]
+        self.hooks: list[Hooks] = [self._phases, self._host, self._steps]
 
     def reply(self, observation: Observation) -> DryRank:
         """Gives the rank's memory and work, or raises the error that ended its training."""
         if observation.error:
             raise observation.error
         request, device, phases = self._request, self._device, self._phases
+        training = phases.before_the_save or phases.so_far()
         other_ranks = []
         if request.rank == 0:
-            other_ranks = _other_full_ranks(phases.engine.optimizer, request.trial.dims.ranks, device.peak)
+            other_ranks = _other_full_ranks(phases.engine.optimizer, request.trial.dims.ranks, training.peak)
+        scaled, host_sizes = None, self._host.sizes(request.miniature.scale if request.miniature else 1)
+        if phases.scaler:
+            sizes = phases.scaler.sizes()
+            scaled = phases.scaler.scaled(sizes, peak_before=training.time if self._is_on_cpu else len(sizes))
+            host_sizes = sizes if self._is_on_cpu else host_sizes
         return DryRank(
             phase_peak_bytes=observation.findings["phase_peak_bytes"],
-            made_of=device.ledger.held_at(device.peak_time),
-            host_bytes=device.ledger.host_peak,
+            made_of=device.ledger.held_at(training.peak_time if self._is_on_cpu else device.peak_time),
+            host=self._host.peaks(host_sizes),
+            saver=self._save.saver,
+            save_failure=self._save.failure,
             micro_steps=self._steps.micro_steps,
             update=self._steps.update,
             other_ranks=other_ranks,
-            timeline=make_timeline(device.ledger, phases.entered),
-            trace=device.recorder.trace() if request.trial.device == "cuda" else None,
-            scaled=phases.scaler.scaled() if phases.scaler else None,
+            timeline=make_timeline(device.ledger, phases.entered, training.time),
+            trace=training.trace,
+            scaled=scaled,
         )
 
 

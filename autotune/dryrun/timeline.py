@@ -1,4 +1,4 @@
-"""What holds the device's memory over the last micro step of a dry run, and what follows it."""
+"""What holds the device's memory over the last micro step of a dry run, and what follows it up to the save."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -11,11 +11,12 @@ from autotune.spec.estimate import Timeline
 _POINTS_PER_PHASE = 24  # enough to draw a phase's shape, and few enough to store with an answer
 
 
-def make_timeline(ledger: Ledger, entered: list[tuple[int, Phase]]) -> Timeline:
+def make_timeline(ledger: Ledger, entered: list[tuple[int, Phase]], end_time: int) -> Timeline:
     """Makes a timeline in which each point is the fullest moment of its stretch of time.
 
     `entered` has the ledger's time at the start of each phase.
     """
+    entered = [(time, phase) for time, phase in entered if time < end_time]
     last_forward = max(position for position, (_, phase) in enumerate(entered) if phase == "forward")
     shown = entered[last_forward:]
     dying: defaultdict[int | None, list[Entry]] = defaultdict(list)
@@ -26,7 +27,7 @@ def make_timeline(ledger: Ledger, entered: list[tuple[int, Phase]]) -> Timeline:
     held = Counter(ledger.held_at(start_time - 1))
     phases = []
     points = []
-    for phase, times in _stretches(shown, end_time=len(ledger.on_device)):
+    for phase, times in _stretches(shown, end_time):
         fullest = held.copy()
         for time in times:
             for entry in dying[time]:

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from autotune.predict import fit
 from autotune.predict.constants import CONSTANTS, Constants
+from autotune.predict.host import host_figures
 from autotune.predict.kernel_time import Machine
 from autotune.predict.memory_needs import memory_needs
 from autotune.predict.schedule import Schedule, schedule_of
 from autotune.predict.step_time import added_up, repeats, seconds_on_cpu
 from autotune.spec.data import Candidate
 from autotune.spec.dry_run import DryRank
-from autotune.spec.estimate import Caveat, Estimate, Work
+from autotune.spec.estimate import Caveat, Estimate, Work, fullest_in_training
 from autotune.spec.setup import Setup
 
 
@@ -41,9 +42,9 @@ def estimate_of(dry_runs: DryRuns, setup: Setup, candidate: Candidate) -> Estima
     first = dry_runs.ranks[0]
     memories = [rank.scaled or rank for rank in dry_runs.ranks]
     peaks = {phase: max(each.phase_peak_bytes[phase] for each in memories) for phase in memories[0].phase_peak_bytes}
-    peak_phase = max(peaks, key=lambda phase: peaks[phase])
+    # On CPU ranks a save's copies count for the host alone, as on a GPU. So the peak is the one that trials measure.
+    peak_phase = fullest_in_training(peaks) if setup.on_cpu else max(peaks, key=lambda phase: peaks[phase])
     fullest = max(memories, key=lambda memory: memory.phase_peak_bytes[peak_phase])
-    host_bytes = peaks[peak_phase] if setup.on_cpu else max(rank.host_bytes for rank in dry_runs.ranks)
     stretches = zip([*first.micro_steps, first.update], dry_runs.counts, strict=True)
     estimate = Estimate(
         knobs=candidate,
@@ -51,13 +52,15 @@ def estimate_of(dry_runs: DryRuns, setup: Setup, candidate: Candidate) -> Estima
         peak_phase=peak_phase,
         phase_peak_bytes=peaks,
         made_of=fullest.made_of,
-        host_peak_bytes=int(setup.ranks_per_node * host_bytes * dry_runs.scale),
         work=sum((work * count for work, count in stretches), Work()),
         predicted_seconds={},
         caveat=dry_runs.caveat.text if dry_runs.caveat else None,
         caveat_cause=dry_runs.caveat.cause if dry_runs.caveat else None,
+        saver=first.saver,
+        save_failure=next((rank.save_failure for rank in dry_runs.ranks if rank.save_failure), None),
+        **host_figures(dry_runs.ranks, setup.ranks_per_node),
     )
-    figures = _on_cpu(estimate, setup) if setup.on_cpu else _on_a_gpu(dry_runs, setup)
+    figures = _on_cpu(estimate, setup) if setup.on_cpu else _on_a_gpu(estimate, dry_runs, setup)
     return estimate.model_copy(update=figures)
 
 
@@ -67,7 +70,7 @@ def _on_cpu(estimate: Estimate, setup: Setup) -> dict[str, object]:
     return {"predicted_seconds": seconds, "reserved_bytes": peak, "least_memory_bytes": peak}
 
 
-def _on_a_gpu(dry_runs: DryRuns, setup: Setup) -> dict[str, object]:
+def _on_a_gpu(estimate: Estimate, dry_runs: DryRuns, setup: Setup) -> dict[str, object]:
     schedules = [dry_runs.schedule(rank, setup) for rank in dry_runs.ranks]
     seconds = added_up(schedules[0].stretches, dry_runs.counts)
     if dry_runs.ranks[0].scaled:
@@ -75,9 +78,11 @@ def _on_a_gpu(dry_runs: DryRuns, setup: Setup) -> dict[str, object]:
     events = [schedule.memory_events for schedule in schedules]
     needs = memory_needs(events, dry_runs.allocator_settings, fit.room_for_tensors(setup))
     seconds["allocator_retries"] = needs.retries * CONSTANTS.retry_seconds  # all ranks wait for the one that retries
+    # A trace ends before the save, in which the allocator is taken to lose as much as in training.
+    for_the_save = estimate.peak_bytes - estimate.without_save().peak_bytes
     return {
         "predicted_seconds": seconds,
-        "reserved_bytes": needs.reserved_bytes,
-        "least_memory_bytes": needs.least_bytes + fit.outside_allocator(setup),
+        "reserved_bytes": needs.reserved_bytes + for_the_save,
+        "least_memory_bytes": needs.least_bytes + for_the_save + fit.outside_allocator(setup),
         "retries_per_update": needs.retries,
     }

@@ -70,6 +70,11 @@ def only_the_host_is_full(estimate: Estimate, setup: Setup) -> bool:
     return _device_load(estimate, setup) <= 1 < host_load(estimate, setup)
 
 
+def only_the_save_is_too_large(estimate: Estimate, setup: Setup) -> bool:
+    """Tells whether training fits both the device and the host, and saving a checkpoint does not."""
+    return share_of_limit(estimate.without_save(), setup) <= 1 < share_of_limit(estimate, setup)
+
+
 def is_tight(estimate: Estimate, setup: Setup) -> bool:
     """Tells whether an estimate is so close to a limit, on either side, that only a trial can tell."""
     return TIGHT_SHARE < share_of_limit(estimate, setup) <= _CLOSE_SHARE

@@ -1,8 +1,10 @@
 """What a dry run tells about a candidate."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from autotune.spec.data import Candidate, Data, Phase
+from autotune.spec.workload import Framework
 
 # What device memory can be used for, and how answers name each category.
 CATEGORY_NAMES = {
@@ -15,6 +17,14 @@ CATEGORY_NAMES = {
     "other": "workspaces and the rest",
 }
 GROW_WITH_THE_BATCH = ("activations", "logits")
+# Only a host has these two categories besides.
+PINNED_PADDING = "pinned_padding"
+COPIES_FOR_SAVING = "copies_for_saving"
+
+Saver = Framework  # whose functions a training loop saves with
+# A save writes the model's weights, whole, and then DeepSpeed's checkpoint, from which training can resume.
+SaveStep = Literal["weights", "checkpoint"]
+SAVE_STEPS: tuple[SaveStep, ...] = ("weights", "checkpoint")
 
 
 class Work(Data):
@@ -62,11 +72,11 @@ class Estimate(Data):
     """A candidate's memory and work by a dry run, and the step time predicted from them. Nothing here is measured."""
 
     knobs: Candidate
-    peak_bytes: int
+    peak_bytes: int  # on CPU ranks without the save, whose copies count for the host alone
     peak_phase: Phase
     phase_peak_bytes: dict[Phase, int]
     made_of: dict[str, int]  # at the peak, by category
-    host_peak_bytes: int  # of tensors, over the ranks of one node
+    host_peak_bytes: int  # of tensors, over the ranks of the first node, with the save
     work: Work  # per optimizer step
     predicted_seconds: dict[str, float]  # per optimizer step, by what takes them
     caveat: str | None = None  # a `Caveat`'s text
@@ -75,6 +85,15 @@ class Estimate(Data):
     reserved_bytes: int | None = None  # its peak with no limit, as a roomy GPU shows it
     least_memory_bytes: int | None = None  # the smallest limit under which it runs, with the context and NCCL
     retries_per_update: int = 0  # how often the allocator must free its cache and try again, under the job's limit
+    # What explains `host_peak_bytes`, and the save. Release 0.1.0 had none of these either.
+    host_peak_phase: Phase | None = None
+    host_phase_peak_bytes: dict[Phase, int] = {}
+    host_made_of: dict[str, int] = {}  # at the host's peak, by category
+    host_first_rank_bytes: int | None = None  # rank 0's part of the host's peak
+    host_other_rank_bytes: int | None = None  # the part of each other rank of its node
+    host_save_peak_bytes: dict[SaveStep, int] = {}
+    saver: Saver | None = None
+    save_failure: str | None = None  # why the save could not be dry-run to its end
 
     @property
     def is_rough(self) -> bool:
@@ -86,9 +105,27 @@ class Estimate(Data):
         """The predicted time of an optimizer step."""
         return sum(self.predicted_seconds.values())
 
+    def without_save(self) -> "Estimate":
+        """Gives the peaks and the least memory of training alone, which are what a trial of the search measures."""
+        changes: dict[str, object] = {}
+        if self.host_peak_phase == "save":
+            phase = fullest_in_training(self.host_phase_peak_bytes)
+            changes |= {"host_peak_phase": phase, "host_peak_bytes": self.host_phase_peak_bytes[phase]}
+        if self.peak_phase == "save":
+            phase = fullest_in_training(self.phase_peak_bytes)
+            excess = self.phase_peak_bytes["save"] - self.phase_peak_bytes[phase]
+            least = self.least_memory_bytes and self.least_memory_bytes - excess
+            changes |= {"peak_phase": phase, "peak_bytes": self.peak_bytes - excess, "least_memory_bytes": least}
+        return self.model_copy(update=changes) if changes else self
+
     def with_peak(self, peak_bytes: int) -> "Estimate":
         """Gives a guess at a similar config with another peak, for which the least memory is no longer known."""
         return self.model_copy(update={"peak_bytes": peak_bytes, "least_memory_bytes": None})
+
+
+def fullest_in_training(peaks: dict[Phase, int]) -> Phase:
+    """Gives the phase with the highest peak, other than the save."""
+    return max((phase for phase in peaks if phase != "save"), key=peaks.__getitem__)
 
 
 @dataclass(frozen=True)

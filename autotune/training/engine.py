@@ -20,7 +20,6 @@ from autotune.training.layers import hugging_face_part
 from autotune.training.live import OPTIMIZER
 from autotune.training.optimizers import client_optimizer
 from autotune.training.patches.registry import patches_for
-from autotune.training.portable.whole_weights import has_split_weights, whole_weights
 
 
 def start_engine(
@@ -68,22 +67,3 @@ def _prepare_optimizer(
         raise BadInput("This config was tuned with a script's own optimizer. Pass that to deepspeed.initialize.")
     options = get_key(config, f"{CLIENT_OPTIMIZER}.params", {}) | options
     return client_optimizer(str(knobs[OPTIMIZER]), parameters, options, model)
-
-
-def gather_for_saving(engine: DeepSpeedEngine) -> None:
-    """Gathers sharded or split weights a module at a time, as is done to save them."""
-    # On CPU ranks the copies would count against the device's limit, which on a GPU they do not.
-    keeps_copies = engine.global_rank == 0 and engine.device.type != "cpu"
-    on_the_host = []
-    if has_split_weights(engine):
-        on_the_host += [weight.cpu() for _, weight in whole_weights(engine) if keeps_copies]
-        return
-    if engine.zero_optimization_stage() != 3 or not engine.zero_gather_16bit_weights_on_model_save():
-        return
-    engine.optimizer.checkpoint_event_prologue()
-    for module in engine.module.modules():
-        parameters = list(module.parameters(recurse=False))
-        with deepspeed.zero.GatheredParameters(parameters):
-            if keeps_copies:
-                on_the_host += [parameter.detach().cpu() for parameter in parameters]
-    engine.optimizer.checkpoint_event_epilogue()

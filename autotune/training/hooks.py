@@ -1,7 +1,7 @@
 """The one place where an engine's forward, backward and step are wrapped."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ from deepspeed import DeepSpeedEngine
 
 from autotune.spec.data import Config, Phase
 from autotune.training.compat.patching import replace
+
+Rehearsal = tuple[Phase, Callable[[], object]]  # a call that counts for its phase's peak, and not for the speed
 
 
 class Hooks:
@@ -43,6 +45,10 @@ class Hooks:
 
     def on_phase(self, phase: Phase) -> None:
         """Is called by the observer whenever a phase begins."""
+
+    def rehearsals(self) -> list[Rehearsal]:
+        """Gives what the observer is to run once after the warm-up, when the workload's own rehearsals are over."""
+        return []
 
     def findings(self, has_failed: bool) -> Config:
         """Gives fields of a `RankReport` when the training is over."""

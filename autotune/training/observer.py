@@ -15,8 +15,8 @@ from autotune.spec.data import Config, Phase
 from autotune.spec.trial import TrialLength
 from autotune.training.compat.deepspeed_api import counts_micro_steps
 from autotune.training.devices.device import Device
-from autotune.training.engine import gather_for_saving
-from autotune.training.hooks import Hooks, attach_hooks
+from autotune.training.hooks import Hooks, Rehearsal, attach_hooks
+from autotune.training.saving import gather_for_saving
 
 # Under fp16 every skipped update lowers the loss scale. Gradients that overflow this often will not stop doing so.
 _MAX_SKIPPED_UPDATES = 30
@@ -62,7 +62,7 @@ class Observer(Hooks):
         self._hooks = list(hooks)
         self._left_out = micro_steps_left_out
         self._engine: DeepSpeedEngine = None
-        self._rehearsals: list[tuple[Phase, Callable[[], object]]] = []
+        self._rehearsals: list[Rehearsal] = []
         # So far:
         self._peaks: dict[Phase, int] = {}
         self._skipped_updates = 0
@@ -228,7 +228,8 @@ class Observer(Hooks):
             raise RuntimeError(f"{self._skipped_updates} updates were skipped because the gradients overflowed")
 
     def _end_warm_up(self) -> None:
-        for phase, call in self._rehearsals:
+        of_the_hooks = [rehearsal for hook in self._hooks for rehearsal in hook.rehearsals()]
+        for phase, call in [*self._rehearsals, *of_the_hooks]:
             self._begin_phase(phase)
             call()
             self._read_peak()

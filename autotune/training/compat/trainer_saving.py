@@ -1,0 +1,27 @@
+"""What differs by the version of transformers in how the Trainer saves a model."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_GATHERING_ADAPTERS = "_zero3_consolidated_16bit_state_dict(exclude_frozen_parameters=True)"
+
+
+def trainer_gathers_adapters_alone() -> bool:
+    """Tells whether the Trainer leaves frozen weights sharded when it saves a PEFT model under stage 3.
+
+    Its source is read, because importing it takes seconds.
+    """
+    found = importlib.util.find_spec("transformers.trainer")
+    return bool(found and found.origin and _GATHERING_ADAPTERS in Path(found.origin).read_text(encoding="utf-8"))
+
+
+def in_the_files_layout(model: Any, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Gives the tensors that `save_pretrained` writes. From version 5 it takes fused weights apart, into copies."""
+    revert = getattr(sys.modules["transformers.modeling_utils"], "revert_weight_conversion", None)
+    if revert:
+        weights = revert(model, weights)
+    return {name: weight.contiguous() for name, weight in weights.items()}
