@@ -14,6 +14,7 @@ from autotune.inputs import hub
 from autotune.inputs.model_config import read_model_config
 
 HANG_UP = 0
+PIPELINE = {"_class_name": "FluxPipeline"}
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -21,7 +22,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         status, headers = self.server.troubles.pop(0) if self.server.troubles else (200, {})
         if status == HANG_UP:
             return None
-        body = json.dumps(TINY).encode()
+        body = json.dumps(PIPELINE if self.path.endswith("model_index.json") else TINY).encode()
         self.send_response(status)
         for name, value in {"Content-Length": len(body), "ETag": '"1"', "X-Repo-Commit": "a" * 40, **headers}.items():
             self.send_header(name, str(value))
@@ -86,3 +87,9 @@ def test_only_an_unknown_model_is_a_spelling_mistake(mock_hub, status, headers, 
         read_model_config("some/model")
     assert ("spelling" in str(refused.value)) == ("spelling" in complaint)
     assert mock_hub.waits == waits
+
+
+def test_a_repository_without_a_config_is_known_by_its_other_files(mock_hub):
+    mock_hub.troubles.append((404, {"X-Error-Code": "EntryNotFound"}))
+    with pytest.raises(BadInput, match=r"is a diffusers model.*-- COMMAND"):
+        read_model_config("some/pipeline")

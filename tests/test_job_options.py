@@ -14,8 +14,8 @@ from autotune.inputs.job_values import Count
 
 
 class LaterJob(job.Job):
-    images: Annotated[Count | None, Key("Images per sample.", "N", meaning_in={"plan": "Images to assume."})] = None
-    objective: Annotated[Literal["sft", "dpo"], Key("What is trained.", "sft|dpo", commands=RUN)] = "sft"
+    videos: Annotated[Count | None, Key("Videos per sample.", "N", meaning_in={"plan": "Videos to assume."})] = None
+    goal: Annotated[Literal["sft", "dpo"], Key("What is trained.", "sft|dpo", commands=RUN)] = "sft"
     trust_code: Annotated[bool, Key("Run the model's own code.")] = False
 
 
@@ -39,23 +39,23 @@ def later_app(monkeypatch):
 
 
 def test_a_new_field_is_an_option_whose_value_stays_text(later_app):
-    given = later_app("run --set a=1 --set b=2 --images 1e1 --objective dpo --trust-code").output
-    assert given == f"{ {'set': ['a=1', 'b=2'], 'images': '1e1', 'objective': 'dpo', 'trust_code': True} }\n"
+    given = later_app("run --set a=1 --set b=2 --videos 1e1 --goal dpo --trust-code").output
+    assert given == f"{ {'set': ['a=1', 'b=2'], 'videos': '1e1', 'goal': 'dpo', 'trust_code': True} }\n"
     assert later_app("run").output == "{}\n"
 
 
 def test_a_new_field_is_only_in_the_commands_that_it_names(later_app):
-    assert "No such option: --objective" in later_app("plan --objective dpo").output
-    assert "--images N Images per sample." in " ".join(later_app("run --help").output.split())
-    assert "--images N Images to assume." in " ".join(later_app("plan --help").output.split())
+    assert "No such option: --goal" in later_app("plan --goal dpo").output
+    assert "--videos N Videos per sample." in " ".join(later_app("run --help").output.split())
+    assert "--videos N Videos to assume." in " ".join(later_app("plan --help").output.split())
 
 
 def test_a_new_field_is_in_the_schema(monkeypatch):
     monkeypatch.setattr(job, "Job", LaterJob)
     monkeypatch.setattr(job_schema, "Job", LaterJob)
     properties = job_schema.job_schema()["properties"]
-    assert properties["images"] == properties["seq_len"] | {"description": "Images per sample."}
-    assert properties["objective"]["enum"] == ["sft", "dpo"]
+    assert properties["videos"] == properties["seq_len"] | {"description": "Videos per sample."}
+    assert properties["goal"]["enum"] == ["sft", "dpo"]
 
 
 def test_every_command_that_a_key_names_has_its_option():

@@ -73,8 +73,9 @@ class Result:
         optimizer, and stand in for those of the config's optimizer block if it has one.
         """
         winner = self._winner()
-        from autotune.training.user_engine import start_user_engine  # it loads torch
+        from autotune.training.user_engine import start_user_engine, warn_of_another_model  # it loads torch
 
+        warn_of_another_model(model, winner.task, winner.setup.facts.trainable_parameters)
         best, ranks = winner.best, winner.setup.dims.ranks
         return start_user_engine(model, best.ds_config, best.knobs, ranks, model_parameters, optimizer_options)
 

@@ -22,7 +22,8 @@ def bundle(winner: Winner, folder: Path) -> Bundle:
     """Gives the config, and the keys for the user's Axolotl config."""
     recipes.refuse_layouts(winner, _TITLE)
     config, learning = trainer_settings.agreeing(winner)
-    recipe = {"deepspeed": str(folder / CONFIG_FILE)} | _tuned_keys(winner) | _adapter_keys(winner) | learning
+    recipe = {"deepspeed": str(folder / CONFIG_FILE)} | _task_keys(winner) | _tuned_keys(winner)
+    recipe |= _adapter_keys(winner) | learning
     steps = [
         f"Put the keys of {RECIPE_FILE} in your Axolotl config, in place of any that it has already.",
         "Remove batch_size and the attention flags, such as flash_attention, which these keys replace.",
@@ -57,6 +58,18 @@ def _applied(winner: Winner) -> list[str]:
     return recipes.knobs_for_liger(winner) + tiled
 
 
+def _task_keys(winner: Winner) -> Config:
+    task = winner.task
+    keys: Config = {}
+    if task.objective == "dpo":
+        keys["rl"] = "dpo"
+    if task.quantize:
+        keys[f"load_in_{task.quantize}"] = True
+    if task.code:
+        keys["trust_remote_code"] = True
+    return keys
+
+
 def _tuned_keys(winner: Winner) -> Config:
     keys: Config = {
         "micro_batch_size": winner.micro_batch,
@@ -78,7 +91,7 @@ def _adapter_keys(winner: Winner) -> Config:
     lora = recipes.asked_for_adapters(winner)
     if not lora:
         return {}
-    keys: Config = {"adapter": "lora", "lora_r": lora.rank}
+    keys: Config = {"adapter": "qlora" if winner.task.quantize == "4bit" else "lora", "lora_r": lora.rank}
     if lora.targets == [ALL_LINEAR]:
         keys["lora_target_linear"] = True
     elif lora.targets:

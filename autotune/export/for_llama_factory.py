@@ -11,13 +11,20 @@ from autotune.spec.parallel import TENSOR_PARALLEL
 
 RECIPE_FILE = "llama_factory.yaml"
 _TITLE = "LLaMA-Factory"
+_BITS = {"4bit": 4, "8bit": 8}
+_KEYS_BY_PART = {
+    "vision": "freeze_vision_tower",
+    "projector": "freeze_multi_modal_projector",
+    "language": "freeze_language_model",
+}
 
 
 def bundle(winner: Winner, folder: Path) -> Bundle:
     """Gives the config, and the keys for the user's training YAML."""
     recipes.refuse_layouts(winner, _TITLE, possible=_layouts(winner))
     config, learning = trainer_settings.agreeing(winner)
-    recipe = {"deepspeed": str(folder / CONFIG_FILE)} | _tuned_keys(winner) | _adapter_keys(winner) | learning
+    recipe = {"deepspeed": str(folder / CONFIG_FILE)} | _task_keys(winner) | _tuned_keys(winner)
+    recipe |= _adapter_keys(winner) | learning
     launcher = {
         "FORCE_TORCHRUN": "1",
         "NPROC_PER_NODE": str(winner.setup.ranks_per_node),
@@ -43,6 +50,8 @@ def _cautions(winner: Winner) -> list[str]:
             "enable_liger_kernel needs liger-kernel, and switches on both its loss and its layers. "
             "If the log says that the model does not support it, neither is on, and memory may run out."
         )
+    if "vision_config" in winner.setup.model and not winner.setup.script and "vision" not in winner.task.freeze:
+        cautions.append("The vision tower was not frozen, and LLaMA-Factory freezes it unless you say otherwise.")
     if _layouts(winner):
         cautions.append("Leave streaming off: with tensor parallelism it would train a smaller global batch.")
     return cautions + recipes.cautions(winner, _TITLE, recipes.knobs_for_liger(winner) + _layouts(winner))
@@ -52,6 +61,18 @@ def _layouts(winner: Winner) -> list[str]:
     """The Trainer follows AutoTP in a config by itself. Only adapters, and loading under stage 3, need our code."""
     needs_code = winner.setup.lora or winner.zero_stage == 3
     return [TENSOR_PARALLEL] if TENSOR_PARALLEL in recipes.knobs_with_code(winner) and not needs_code else []
+
+
+def _task_keys(winner: Winner) -> Config:
+    task = winner.task
+    keys: Config = {key: True for part, key in _KEYS_BY_PART.items() if part in task.freeze}
+    if task.objective == "dpo":
+        keys["stage"] = "dpo"
+    if task.quantize:
+        keys["quantization_bit"] = _BITS[task.quantize]
+    if task.code:
+        keys["trust_remote_code"] = True
+    return keys
 
 
 def _tuned_keys(winner: Winner) -> Config:

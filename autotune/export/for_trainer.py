@@ -76,6 +76,8 @@ def _not_arguments(winner: Winner) -> list[str]:
         settings.append(f"attention ({winner.attention})")
     if winner.setup.lora:
         settings.append("LoRA")
+    if winner.task.quantize:
+        settings.append("quantization")
     if winner.checkpoint_every and not winner.is_hugging_face:
         settings.append("checkpointing of this model")
     if winner.client_optimizer in _UNNAMED_OPTIMIZERS:

@@ -15,6 +15,7 @@ from autotune.export.bundle import not_applied
 from autotune.export.folder import write_files
 from autotune.export.winner import Winner
 from autotune.knobs.registry import describe
+from autotune.knobs.task_steps import task_steps
 from autotune.report.summary import Section, without_empty
 from autotune.spec.data import Data
 from autotune.spec.errors import BadInput, suggest
@@ -94,6 +95,7 @@ def _cautions(winner: Winner, framework: str) -> list[str]:
     if framework != COMMAND:  # whose steps name them
         cautions += [not_applied(winner, knob) for knob in winner.knobs_left_to_the_user]
         cautions += _about_own_code(winner)
+        cautions += [f"It was tuned with {step}." for step in task_steps(winner.setup)]
     if not winner.best.confirmed:
         cautions.append("The run ended before this config was confirmed at its real accumulation count.")
     package = algorithm_info(winner.client_optimizer).package if winner.client_optimizer else None

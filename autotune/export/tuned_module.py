@@ -9,10 +9,19 @@ from autotune.export.winner import ALL_LINEAR, Winner
 from autotune.knobs.families.checkpointing import CHECKPOINTING
 from autotune.spec.data import Config
 from autotune.spec.optimizers import CLIENT_CLASSES
+from autotune.spec.own_code import code_references
 
 MODULE_FILE = "tuned.py"
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _IMPORTS = ("import json", "from pathlib import Path", "import torch")  # that the template's own code needs
+# By how the name of a model's class ends:
+_CAUSAL = ("ForCausalLM", "LMHeadModel")
+_LANGUAGE_MODELS = (*_CAUSAL, "ForConditionalGeneration")
+_PEFT_TASKS = {
+    "ForSequenceClassification": "SEQ_CLS",
+    "ForTokenClassification": "TOKEN_CLS",
+    "ForQuestionAnswering": "QUESTION_ANS",
+}
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("autotune", "export"),
@@ -29,6 +38,7 @@ def module_text(winner: Winner, framework: str, **framework_values: object) -> s
     """Gives the text of `tuned.py`. `framework_values` are what the template needs for this framework alone."""
     optimizer_settings = {"weight_decay": 0.0} | winner.client_settings
     optimizer_settings.pop("lr", None)  # it is a parameter of `make_optimizer`
+    class_name = _tuned_class(winner)
     return _TEMPLATES.get_template("tuned.py.jinja").render(
         winner=winner,
         framework=framework,
@@ -39,6 +49,8 @@ def module_text(winner: Winner, framework: str, **framework_values: object) -> s
         capabilities=winner.setup.capabilities,
         checkpointing_call=CHECKPOINTING.call(winner.best.knobs, winner.setup),
         lora_options=_lora_options(winner),
+        is_language_model=not class_name or class_name.endswith(_LANGUAGE_MODELS),
+        peft_task=next((task for ending, task in _PEFT_TASKS.items() if class_name.endswith(ending)), None),
         client_classes=CLIENT_CLASSES,
         optimizer_settings=optimizer_settings,
         **framework_values,
@@ -63,12 +75,9 @@ def loading_line(winner: Winner, target: str = "model") -> str:
     """Gives the line with which a user's script gets the tuned model."""
     if not winner.is_hugging_face:
         return f"{target} = tuned.prepare_model(YOUR_MODEL)"
-    model = winner.setup.model
-    is_seq2seq = model.get("is_encoder_decoder") or "num_decoder_layers" in model
-    model_class = "AutoModelForSeq2SeqLM" if is_seq2seq else "AutoModelForCausalLM"
-    if not model:  # a script's, with another head than a language model's, or quantized
+    if not winner.setup.model:  # a script's, with another head than a language model's, or quantized
         return f"{target} = tuned.load_model(YOUR_CLASS, YOUR_MODEL, **YOUR_OPTIONS)"
-    return f"{target} = tuned.load_model({model_class}, YOUR_MODEL)"
+    return f"{target} = tuned.load_model({_loading_class(winner)}, YOUR_MODEL)"
 
 
 def optimizer_call(winner: Winner, model: str = "model") -> str:
@@ -83,7 +92,31 @@ def cautions(winner: Winner, framework: str) -> list[str]:
     found = _unknown_adapters(winner) + winner.code.cautions(framework)
     if winner.setup.generate and winner.code.dims.expert > 1:
         found.append("Generate with synced_gpus=True, because every rank's experts serve the others.")
+    if winner.task.freeze:
+        found.append(
+            f"{MODULE_FILE} freezes nothing. Call requires_grad_(False) on those parts before the optimizer is made."
+        )
+    if winner.task.objective == "dpo" and framework == "trainer":
+        found.append("For DPO, take TRL's DPOConfig and DPOTrainer in the place of TrainingArguments and Trainer.")
     return found
+
+
+def _tuned_class(winner: Winner) -> str:
+    """Names the class that was tuned. A run of release 0.1.0 has no name for it, and it was a language model."""
+    return winner.setup.modelled.model_class if winner.setup.task else ""
+
+
+def _loading_class(winner: Winner) -> str:
+    """Names the class of transformers' whose `from_pretrained` gives the model that was tuned."""
+    model, class_name = winner.setup.model, _tuned_class(winner)
+    own = code_references(model.get("auto_map")) if winner.task.code else {}
+    auto_classes = [auto_class for auto_class, reference in own.items() if reference.name == class_name]
+    if auto_classes:
+        return auto_classes[0]
+    if class_name:
+        return "AutoModelForCausalLM" if class_name.endswith(_CAUSAL) else class_name
+    is_seq2seq = model.get("is_encoder_decoder") or "num_decoder_layers" in model
+    return "AutoModelForSeq2SeqLM" if is_seq2seq else "AutoModelForCausalLM"
 
 
 def _unknown_adapters(winner: Winner) -> list[str]:

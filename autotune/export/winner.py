@@ -15,6 +15,7 @@ from autotune.knobs.families.sequence_parallel import SEQUENCE_PARALLEL
 from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.knob import Knob
 from autotune.knobs.registry import is_optional, knobs_in
+from autotune.knobs.task_steps import task_of_setup
 from autotune.launch.knob_variables import variables_of_knobs
 from autotune.spec.data import Config, flatten, get_key, set_key
 from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, BATCH_KEYS, MESH_KEY, MICRO_BATCH_KEY, ZERO
@@ -22,6 +23,7 @@ from autotune.spec.notes import Note
 from autotune.spec.optimizer_config import CLIENT_OPTIMIZER
 from autotune.spec.outcome import Best
 from autotune.spec.setup import Setup
+from autotune.spec.task import Task
 
 ALL_LINEAR = "all-linear"  # PEFT's word for adapting every linear layer
 _RATE_AND_DECAY_KEYS = ("optimizer.params.lr", "optimizer.params.weight_decay")
@@ -35,6 +37,11 @@ class Winner:
     best: Best
     setup: Setup
     notes: list[Note]
+
+    @property
+    def task(self) -> Task:
+        """The objective, the weights' format and the frozen parts that the job asked for."""
+        return task_of_setup(self.setup)
 
     @property
     def zero_stage(self) -> int:

@@ -1,12 +1,15 @@
 """Fetches a model's config.json from the Hugging Face Hub, and says truly why if it cannot."""
 
+import contextlib
 import itertools
 import logging
 import time
 from pathlib import Path
 from typing import Any
 
-from autotune.spec.errors import BadInput
+from autotune.inputs.other_formats import GGUF, OTHER_CONFIGS, about_config
+from autotune.inputs.text.files import read_json
+from autotune.spec.errors import SCRIPT_ROUTE, BadInput
 
 _CONFIG = "config.json"
 _TIMEOUT_SECONDS = 10  # as the Hub's own client allows for this request
@@ -44,15 +47,15 @@ def download_config(model: str) -> Path:
     )
 
 
-def _download(model: str) -> Path:
+def _download(model: str, file: str = _CONFIG) -> Path:
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
-    cached = try_to_load_from_cache(model, _CONFIG)
+    cached = try_to_load_from_cache(model, file)
     if isinstance(cached, str):
         return Path(cached)
     # This fails at once without a network, where the download itself would retry for half a minute.
-    get_hf_file_metadata(hf_hub_url(model, _CONFIG), timeout=_TIMEOUT_SECONDS)
-    return Path(hf_hub_download(model, _CONFIG))
+    get_hf_file_metadata(hf_hub_url(model, file), timeout=_TIMEOUT_SECONDS)
+    return Path(hf_hub_download(model, file))
 
 
 def _passing_trouble(error: BaseException) -> str | None:
@@ -80,6 +83,9 @@ def _refusal(model: str, error: Exception) -> BadInput:
         return BadInput(f"model: '{model}' is gated. Accept its terms on the Hub, and run `hf auth login`.")
     response = _response_of(error)
     status = None if response is None else response.status_code
+    if status and isinstance(error, errors.EntryNotFoundError):  # the repository is there, and the file is not
+        unknown = f"has no {_CONFIG}. Check the spelling. If it is right, {SCRIPT_ROUTE}"
+        return BadInput(f"model: '{model}' {_about_other_format(model) or unknown}")
     if status in _UNKNOWN_MODEL_STATUSES or isinstance(error, errors.HFValidationError):
         problem = "the Hub gives no config for it. Check the spelling, or run `hf auth login` for a private model"
     elif status:
@@ -87,6 +93,16 @@ def _refusal(model: str, error: Exception) -> BadInput:
     else:
         problem = f"the Hub cannot be reached ({type(error).__name__}). Give a folder with its config.json"
     return BadInput(f"model: '{model}' is not a folder, and {problem}.")
+
+
+def _about_other_format(model: str) -> str | None:
+    """Says what a repository without a config.json holds, if its name or another small file tells."""
+    if "gguf" in model.lower():
+        return GGUF
+    for file in OTHER_CONFIGS:
+        with contextlib.suppress(Exception):  # the first refusal stands, whatever the Hub says to this
+            return about_config(read_json(_download(model, file)))
+    return None
 
 
 def _response_of(error: BaseException) -> Any:

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Annotated
 
 from autotune.inputs import job_values as values
+from autotune.inputs import task_values
 from autotune.inputs.job_key import DRY_RUNS, JOB_COMMANDS, RUN, SEARCHES, Key
+from autotune.inputs.other_formats import has_other_format
 from autotune.inputs.validation import PlaceOfKey, validated, with_plain_keys
 from autotune.predict.gpus import split_count
 from autotune.spec.data import Config, Data
 from autotune.spec.errors import BadInput
 from autotune.spec.optimizers import ALGORITHMS
-from autotune.spec.task import Objective, Quantize
 from autotune.spec.workload import Factory
 
 _KEYS_THAT_NAME_FILES = ("model", "base", "space")
@@ -113,27 +114,27 @@ class Job(Data):
         Key("The modules that get adapters (default: PEFT's for the model).", "A,B"),
     ] = []
     objective: Annotated[
-        Objective,
+        task_values.ObjectiveName,
         Key("What the model learns from: single answers, or pairs against a reference (default: sft).", "sft|dpo"),
     ] = "sft"
     quantize: Annotated[
-        Quantize | None,
+        task_values.WeightFormat,
         Key("Frozen weights in bitsandbytes' formats, with --lora-rank (default: the model's own).", "4bit|8bit"),
     ] = None
     images: Annotated[
-        int | None,
+        task_values.Images | None,
         Key("Images in a sample, for a vision-language model (default: 1).", "N"),
     ] = None
     image_size: Annotated[
-        tuple[int, int] | None,
-        Key("The size of those images in pixels, like 1024x768.", "WxH"),
+        task_values.ImageSize | None,
+        Key("The size of those images in pixels, like 1024x768, or 448 for a square.", "WxH"),
     ] = None
     freeze: Annotated[
-        values.LoraTargets,
+        task_values.Parts,
         Key("Parts of the model that do not train, such as vision.", "PART", is_repeatable=True),
     ] = []
     trust_remote_code: Annotated[
-        bool,
+        task_values.Flag,
         Key("Run the model's own code, as in transformers."),
     ] = False
     optimizers: Annotated[
@@ -268,6 +269,8 @@ def job_content(job: Job) -> Config:
     for key, unit in _UNITS.items():
         if key in content:
             content[key] = f"{content[key]:f}{unit}"
+    if job.image_size:
+        content["image_size"] = "x".join(map(str, job.image_size))
     if job.gpu:
         content["gpu"]["memory"] = f"{job.gpu.memory}B"
     return content
@@ -300,7 +303,7 @@ def _with_files_in(folder: Path, job: Job) -> Job:
         if not isinstance(name, str):
             continue
         path = folder / name
-        if path.is_file() or (path / "config.json").is_file():
+        if path.is_file() or (path / "config.json").is_file() or (key == "model" and has_other_format(path)):
             found[key] = str(path)
     if job.python and (folder / job.python).exists():
         found["python"] = str(folder / job.python)

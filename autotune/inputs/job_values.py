@@ -122,7 +122,9 @@ def _parse_one_gpu(given: object) -> GpuSpec:
     return parse_gpu(items[0])
 
 
-def _at_most(limit: int, what: str) -> AfterValidator:
+def at_most(limit: int, what: str) -> AfterValidator:
+    """Holds a number to a limit. `what` names the things that it counts."""
+
     def check(number: int) -> int:
         limits.check_limit(number, limit, what)
         return number
@@ -161,20 +163,20 @@ _KNOBS_SHAPE = WithJsonSchema(
 )
 
 Count = Annotated[int, BeforeValidator(lambda value: parse_count(value, 1)), _count_shape(1)]
-Trials = Annotated[Count, _at_most(limits.MAX_TRIALS, "trials")]
-Seed = Annotated[
-    int, BeforeValidator(lambda value: parse_count(value, 0)), _at_most(limits.MAX_SEED, "for a seed"), _count_shape(0)
-]
+Trials = Annotated[Count, at_most(limits.MAX_TRIALS, "trials")]
+WholeNumber = Annotated[int, BeforeValidator(lambda value: parse_count(value, 0)), _count_shape(0)]
+Seed = Annotated[WholeNumber, at_most(limits.MAX_SEED, "for a seed")]
 Tokens = Annotated[int, BeforeValidator(parse_tokens), _count_shape(1)]
 Batch = Annotated[int, BeforeValidator(parse_batch), _count_shape(1)]
 _BinaryCount = Annotated[int, BeforeValidator(parse_binary_count), _count_shape(1)]
-Gpus = Annotated[_BinaryCount, _at_most(limits.MAX_GPUS, "GPUs")]
-LoraRank = Annotated[_BinaryCount, _at_most(limits.MAX_LORA_RANK, "for a rank")]
+Gpus = Annotated[_BinaryCount, at_most(limits.MAX_GPUS, "GPUs")]
+LoraRank = Annotated[_BinaryCount, at_most(limits.MAX_LORA_RANK, "for a rank")]
 Size = Annotated[int, BeforeValidator(parse_size), _SIZE_SHAPE]
 Seconds = Annotated[float, BeforeValidator(parse_duration), _DURATION_SHAPE]
 Text = Annotated[str, BeforeValidator(_parse_text)]
 Name = Annotated[str, BeforeValidator(_parse_name)]
 TextOrContent = Annotated[str | Config, BeforeValidator(_parse_text_or_content), _NAME_OR_CONTENT_SHAPE]
+Names = Annotated[list[str], BeforeValidator(_parse_names), _WORDS_SHAPE]
 LoraTargets = Annotated[list[str], BeforeValidator(_parse_lora_targets), _WORDS_SHAPE]
 Words = Annotated[list[str], BeforeValidator(parse_words), _WORDS_SHAPE]
 Function = Callable[..., Any]

@@ -7,6 +7,7 @@ from typing import Any
 
 from autotune.inputs.hub import download_config
 from autotune.inputs.model_size import check_model_size
+from autotune.inputs.other_formats import about_config, about_file, about_folder
 from autotune.inputs.text.files import read_json
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, BadKey
@@ -18,16 +19,16 @@ def read_model_config(model: str | Config) -> Config:
     if isinstance(model, dict):
         return _checked(model, "model")
     path = _locate(model)
-    return _checked(read_json(path), f"model: {path}")
+    return _checked(read_json(path), f"model: {path if Path(model).exists() else model}")
 
 
 def _checked(given: Config, place: str) -> Config:
     config = dict(_as_strict_json(_without_hub_kernels(given)))
     model_type = config.get("model_type")
     if not isinstance(model_type, str):
-        raise BadInput("model: its config has no 'model_type'. Add one, like llama.")
+        raise BadInput(f"{place}: {about_config(config)}")
     if len(model_type) > MAX_NAME_BYTES:
-        raise BadInput(f"{place}: model_type: is past the limit of {MAX_NAME_BYTES} characters. Write one like llama.")
+        raise BadInput(f"{place}: model_type: is past the limit of {MAX_NAME_BYTES} characters. Check it for a slip.")
     try:
         check_model_size(config)
     except BadKey as error:
@@ -62,11 +63,13 @@ def _without_hub_kernels(config: Config) -> Config:
 
 def _locate(model: str) -> Path:
     path = Path(model)
+    if path.is_file() and (problem := about_file(path)):
+        raise BadInput(f"model: '{model}' {problem}")
     if path.is_file():
         return path
     if path.is_dir():
         if not (path / "config.json").is_file():
-            raise BadInput(f"model: the folder '{model}' has no config.json. Give the folder that holds one.")
+            raise BadInput(f"model: the folder '{model}' {about_folder(path)}")
         return path / "config.json"
     if model.startswith((".", "/")) or model.count("/") > 1:
         raise BadInput(f"model: there is no folder '{model}'. Give a folder with a config.json, or a Hub id.")

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from autotune.inputs.command.script_files import scripts_digest
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import Job, job_content, parse_job
+from autotune.inputs.own_code import own_code_digest
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
 from autotune.spec.workload import Factory
@@ -23,7 +24,11 @@ def pack_job(inputs: Inputs) -> Config:
     elif inputs.factory:
         content["factory"] = inputs.factory.model_dump()
     elif isinstance(job.model, str) and Path(job.model).exists():
-        content["model"] = inputs.model
+        code_digest = own_code_digest(job, inputs.model)
+        if code_digest:  # a folder with code stays too, as a script does
+            content["model_code"] = {"digest": code_digest, "config": inputs.model}
+        else:
+            content["model"] = inputs.model
     content["space"] = {"knobs": inputs.listing}
     if job.base is not None:
         content["base"] = inputs.base
@@ -34,6 +39,7 @@ def unpack_job(content: Config) -> Job:
     """Reads what `pack_job` gave, or a job's plain keys."""
     keys = dict(content)
     keys.pop("scripts", None)
+    keys.pop("model_code", None)
     factory = keys.pop("factory", None)
     if factory is not None:
         try:

@@ -7,13 +7,15 @@ from autotune.knobs.families.batch import MICRO_BATCH
 from autotune.knobs.families.optimizer import OPTIMIZER
 from autotune.knobs.knob import Knob
 from autotune.knobs.registry import knobs_in
+from autotune.knobs.task_steps import task_steps
 from autotune.spec.data import Candidate, Config
 from autotune.spec.setup import Setup
 
 
 def outside_config(setup: Setup, candidate: Candidate, config: Config, environment: dict[str, str]) -> list[str]:
     """Gives the steps for someone who writes their own loop round a Hugging Face model."""
-    return steps_for(knobs_in(candidate), candidate, config, setup) + environment_steps(environment)
+    knob_steps = steps_for(knobs_in(candidate), candidate, config, setup)
+    return task_steps(setup) + knob_steps + environment_steps(environment)
 
 
 def factory_steps(setup: Setup, candidate: Candidate, config: Config, environment: dict[str, str]) -> list[str]:

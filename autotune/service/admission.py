@@ -63,9 +63,12 @@ class Admission:
                 _check_inside(f"model: {key}", text)
         if inputs.job.command and content.get("scripts") not in (None, scripts_digest(inputs.job.command)):
             raise BadInput("command: the script in the service's files folder differs from yours. Copy yours there.")
+        packed = pack_job(inputs)
+        if content.get("model_code") not in (None, packed.get("model_code")):
+            raise BadInput("model: its folder in the service's files folder differs from yours. Copy yours there.")
         if inputs.model.get("auto_map") and inputs.job.model == inputs.model and not self.allow_code:
             raise _needs_code("model: its auto_map names code of its own")
-        return inputs.model_name, pack_job(inputs)
+        return inputs.model_name, packed
 
     def sweep(self, document: Document) -> Sweep:
         """Checks a sweep and each of its jobs."""
@@ -94,12 +97,18 @@ class Admission:
             if content.get(key) is not None and not self.allow_code:
                 raise _needs_code(f"{key}: runs code")
         job = unpack_job(content)
+        if job.trust_remote_code and not self.allow_code:
+            raise _needs_code("trust_remote_code: runs the model's own code")
         check_ranks(job.gpus, site_of(self.ray_address, os.environ))
         for key in ("model", "base", "space"):
             name = getattr(job, key)
             is_ours = key == "space" and isinstance(name, str) and name in named_spaces()
             if isinstance(name, str) and not is_ours:
                 _check_inside(key, name)
+        if content.get("model_code") and not Path(str(job.model)).exists():  # or its name would pass for a Hub id
+            raise BadInput(
+                "model: its folder, which has its code, is not in the service's files folder. Copy it there."
+            )
         if isinstance(job.base, dict):
             self._check_config(job.base)
         if job.base is None:

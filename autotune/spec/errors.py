@@ -6,6 +6,9 @@ import re
 import sqlite3
 from collections.abc import Iterable
 
+# Ends a refusal of something that only the user's own script can do.
+SCRIPT_ROUTE = "dry-run your own training script: autotune estimate --gpu NAME -- COMMAND"
+
 _MIN_LIKENESS = 0.75  # one wrong letter in four; one in three makes another word, as gpu does of cpu
 
 

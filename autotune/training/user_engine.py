@@ -1,6 +1,7 @@
 """What `Result` does in the user's own training process, such as starting the winner's engine."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,12 +13,14 @@ from deepspeed.accelerator import get_accelerator
 
 from autotune.spec.data import Candidate, Config
 from autotune.spec.errors import BadInput
+from autotune.spec.task import Task
 from autotune.training.compat import ops
 from autotune.training.engine import start_engine
 from autotune.training.portable.replicas import share_batches
 from autotune.training.portable.whole_weights import whole_state_dict
 
-__all__ = ["share_batches", "start_user_engine", "whole_state_dict"]  # all that `Result` needs of the workers' side
+# All that `Result` needs of the workers' side.
+__all__ = ["share_batches", "start_user_engine", "warn_of_another_model", "whole_state_dict"]
 
 _LAUNCHER_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
@@ -39,6 +42,19 @@ def start_user_engine(
     deepspeed.init_distributed()
     _check_ranks(dist.get_world_size(), gpus)
     return start_engine(model.train(), ds_config, knobs, parameters, optimizer_options)
+
+
+def warn_of_another_model(model: torch.nn.Module, task: Task, tuned_trainable: int) -> None:
+    """Warns if the job had quantized or frozen weights and this model has not, for then it may not fit."""
+    if task.quantize and not any(getattr(module, "is_quantized", False) for module in model.modules()):
+        warnings.warn(f"This config was tuned for {task.quantize} weights, and these are not quantized.", stacklevel=3)
+    trainable = sum(getattr(each, "ds_numel", each.numel()) for each in model.parameters() if each.requires_grad)
+    if task.freeze and trainable > tuned_trainable:
+        warnings.warn(
+            f"This config was tuned with {', '.join(task.freeze)} frozen and {tuned_trainable:,} parameters to train. "
+            f"This model trains {trainable:,}.",
+            stacklevel=3,
+        )
 
 
 def _become_the_only_rank() -> None:

@@ -10,7 +10,7 @@ from autotune.spec.errors import plain_word
 _TAG = "tag:yaml.org,2002:"
 # Keys of jobs and sweeps, by what their values are.
 _PATH_KEYS = ("model", "base", "space", "out", "python", "nvme_path", "warm_start", "job", "jobs", "lora_targets")
-_COUNT_KEYS = ("seq_len", "generate", "tokens", "global_batch", "trials", "gpus", "lora_rank", *KNOBS)
+_COUNT_KEYS = ("seq_len", "generate", "tokens", "global_batch", "trials", "gpus", "lora_rank", "image_size", *KNOBS)
 _MAX_LIST_DEPTH = 2  # a matrix has a list of commands, each of which is a list
 _THOUSANDS_WITH_A_POINT = re.compile(r"[1-9]\d{0,2}\.000")
 
