@@ -106,8 +106,9 @@ def register_device(run: Callable[..., Any]) -> torch.device:
     _libraries.append(library)
     for view in BASIC_VIEWS:
         library.impl(view, lambda *args, op=view: op.redispatch(CPU_KERNEL, *args), "PrivateUse1")
-    for factory in (aten.empty.memory_format, aten.empty_strided.default):
-        library.impl(factory, lambda *args, op=factory, **kwargs: run(op, args, kwargs), "PrivateUse1")
+    # `torch.tensor` makes its result, and reads the tensors in its list, with modes off.
+    for plain in (aten.empty.memory_format, aten.empty_strided.default, aten._local_scalar_dense.default):
+        library.impl(plain, lambda *args, op=plain, **kwargs: run(op, args, kwargs), "PrivateUse1")
     library.impl(
         "_copy_from", lambda source, target, _=False: run(aten.copy_.default, (target, source), {}), "PrivateUse1"
     )

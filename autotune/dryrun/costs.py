@@ -50,6 +50,10 @@ _CUDA_ATTENTION_BACKWARD = (
 
 def run_on_meta(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
     """Runs an operation on `meta` tensors, which gives the shapes of its results."""
+    if op.overloadpacket is aten._ctc_loss:
+        return _ctc_results(*args[:2])
+    if op.overloadpacket is aten._ctc_loss_backward:
+        return torch.empty_like(args[1])
     if not _is_grouped_mm(op):
         return op(*args, **kwargs)
     # Its meta kernel takes only what the newest GPUs' own kernel takes.
@@ -58,6 +62,12 @@ def run_on_meta(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
     if left.dim() == right.dim() == 2:
         return left.new_empty((offsets.numel(), *shape))
     return left.new_empty(shape)
+
+
+def _ctc_results(log_probs: torch.Tensor, targets: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Gives the losses and the table of alignments, as if all transcripts were of one length."""
+    frames, rows = log_probs.shape[:2]
+    return log_probs.new_empty(rows), log_probs.new_empty(rows, frames, 2 * math.ceil(targets.numel() / rows) + 1)
 
 
 def flops(op: OpOverload, args: Any, kwargs: dict[str, Any], result: Any) -> int:

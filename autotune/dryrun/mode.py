@@ -146,12 +146,11 @@ class ShapesOnly(TorchDispatchMode):
         return self._compute(op, (args[0], indices), kwargs)
 
     def _masked_select(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Needs the values of the mask alone."""
         tensor, mask = torch.broadcast_tensors(*args)
-        return (
-            self._compute(op, args, kwargs)
-            if self.has_values(tensor)
-            else self._index(aten.index.Tensor, (tensor, [mask]), {})
-        )
+        if self.has_values(tensor):
+            return self._compute(op, args, kwargs)
+        return self._index(aten.index.Tensor, (tensor, [mask]), {})
 
     def _equals_number(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         """Answers that no pixel is 0. Some models drop the images that are all zeros, which are padding."""
@@ -356,4 +355,4 @@ def _to_meta(tensor: torch.Tensor) -> torch.Tensor:
 def _shape_depends_on_data(op: OpOverload, tensors: list[torch.Tensor]) -> bool:
     if op is aten.index.Tensor:  # only where an index is a mask
         return any(index.dtype == torch.bool for index in tensors[1:])
-    return torch.Tag.dynamic_output_shape in op.tags
+    return torch.Tag.dynamic_output_shape in op.tags and op.overloadpacket is not aten._ctc_loss

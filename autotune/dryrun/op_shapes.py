@@ -13,6 +13,8 @@ from autotune.spec.trace import Kernel
 # The most elements that a result may have and still be computed for real.
 _MAX_SMALL_FLOATS = 1 << 10  # scales and norms, but no activations
 _MAX_SMALL_INTEGERS = 1 << 22  # positions and masks, whose values decide what a model does
+# A mask that is cast or scaled, as for pooling, still decides shapes.
+_KEEP_A_MASK = {torch.ops.aten._to_copy.default, torch.ops.aten.div.Tensor}
 _META = torch.device("meta")
 
 
@@ -95,12 +97,12 @@ def result_of(op: OpOverload, args: Any, kwargs: dict[str, Any], in_place: bool)
     described = replace_tensors(result, to_shape)
     return OpResult(
         result=described,
-        is_small=all(_is_small(tensor) for tensor in outputs),
+        is_small=all(_is_small(tensor, op) for tensor in outputs),
         kernel=kernel_of(op, args, inputs, outputs, costs.flops(op, args, kwargs, result)),
         workspace=costs.cuda_workspace(op, args),
     )
 
 
-def _is_small(tensor: torch.Tensor) -> bool:
-    max_elements = _MAX_SMALL_FLOATS if tensor.dtype.is_floating_point else _MAX_SMALL_INTEGERS
-    return tensor.numel() <= max_elements
+def _is_small(tensor: torch.Tensor, op: OpOverload) -> bool:
+    may_be_a_mask = not tensor.dtype.is_floating_point or op in _KEEP_A_MASK
+    return tensor.numel() <= (_MAX_SMALL_INTEGERS if may_be_a_mask else _MAX_SMALL_FLOATS)

@@ -41,7 +41,7 @@ def miniature_of(setup: Setup, candidate: Candidate) -> tuple[Setup, Candidate, 
     facts = setup.facts
     if setup.on_cpu or not setup.model or not facts.vocabulary:
         return None
-    if getattr(facts, "media", None):  # a tower has a depth and a length of its own, so it would not shrink alike
+    if facts.media:  # a tower has a depth and a length of its own, so it would not shrink alike
         return None
     if setup.generate:  # the cache of keys and values comes and goes within one phase, like a layer's temporaries
         return None

@@ -47,7 +47,6 @@ def facts_of(model: torch.nn.Module) -> ModelFacts:
     pretrained = hugging_face_part(model)
     if pretrained:
         facts |= _hugging_face_facts(pretrained)
-    facts = {k: v for k, v in facts.items() if k in ModelFacts.model_fields}  # TEMP
     return ModelFacts.model_validate(facts)
 
 

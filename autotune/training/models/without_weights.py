@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from autotune.training.layers import layers_of
 
@@ -19,13 +19,24 @@ class RealInputs(TorchFunctionMode):
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = (args, kwargs or {})
         leaves = tree_leaves(call)
-        if any(isinstance(leaf, torch.Tensor) and leaf.is_meta for leaf in leaves):
-            if function not in _INDEXING or not args[0].is_meta:
-                call = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), call)
-        elif any(isinstance(leaf, torch.device) for leaf in leaves):
-            if function(*call[0], **call[1]).numel() <= _MAX_REAL_ELEMENTS:
-                call = tree_map_only(torch.device, lambda _: torch.device("cpu"), call)
+        has_meta = any(isinstance(leaf, torch.Tensor) and leaf.is_meta for leaf in leaves)
+        has_device = any(isinstance(leaf, torch.device) for leaf in leaves)
+        if has_meta and not _can_mix_devices(function, args):
+            call = tree_map(_to_meta, call)
+        elif has_device and not has_meta and function(*call[0], **call[1]).numel() <= _MAX_REAL_ELEMENTS:
+            call = tree_map_only(torch.device, lambda _: torch.device("cpu"), call)
         return function(*call[0], **call[1])
+
+
+def _can_mix_devices(function: Callable[..., Any], args: Any) -> bool:
+    return function is torch.Tensor.expand_as or (function in _INDEXING and args[0].is_meta)
+
+
+def _to_meta(argument: Any) -> Any:
+    if isinstance(argument, torch.device):
+        return torch.device("meta")
+    is_number = not isinstance(argument, torch.Tensor) or argument.dim() == 0
+    return argument if is_number else argument.to("meta")
 
 
 def run_equal_layers_once(model: torch.nn.Module) -> None:

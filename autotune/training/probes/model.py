@@ -33,7 +33,7 @@ from autotune.training.models.own_code import OTHER_ROUTES
 from autotune.training.models.parts import media_of
 from autotune.training.models.quantized.counting import count_unpacked
 from autotune.training.workloads.lora import targets_we_choose
-from autotune.training.workloads.preference import describe_preference
+from autotune.training.workloads.preference import describe_preference, preference_refusals
 from autotune.worker import calls
 
 
@@ -57,18 +57,19 @@ def probe_model(request: calls.ModelRequest) -> ModelFacts:
         model = for_training(built, request.task, request.lora)
         facts = facts_of(model)
     modelled = facts.modelled + describe_preference(model, request.task) + modelled
-    return facts.model_copy(update=found | {"modelled": modelled})
+    refusals = facts.refusals | preference_refusals(request.task)
+    return facts.model_copy(update=found | {"modelled": modelled, "refusals": refusals})
 
 
 def _look_at_samples(model: Any, request: calls.ModelRequest, task: Task) -> tuple[Config, Modelled]:
     """Gives the facts about the samples that our loop makes, and their account. It refuses what it cannot make."""
-    batches = Batches(model, getattr(request, "seq_len", None) or 1)
-    check_options(model, task, getattr(request, "generate", None))
+    batches = Batches(model, request.seq_len or 1)
+    check_options(model, task, request.generate)
     images, account = None, Modelled()
     if has_images_in_text(model):
         with torch.device("meta"):  # a copy that is never quantized, and whose attention needs no package
             plain = type(model)._from_config(copy.deepcopy(model.config), attn_implementation="eager")
-        images, account = choose_images(plain, task, getattr(request, "seq_len", None))
+        images, account = choose_images(plain, task, request.seq_len)
     elif "images" in media_of(model):
         images, account = whole_image(model, task)
     found = {"images": images, "batch_length": 1 if has_no_sequence(model, batches) else None}

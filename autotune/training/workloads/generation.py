@@ -11,8 +11,6 @@ from autotune.training.layers import hugging_face_part
 @torch.no_grad()
 def rehearse_generation(model: torch.nn.Module, batch: dict[str, torch.Tensor], tokens: int) -> None:
     """Allocates what greedy generation of `tokens` tokens would allocate."""
-    if torch.is_tensor(batch):  # TEMP
-        batch = {"input_ids": batch, "labels": batch}
     model.eval()
     first_inputs, later_inputs = _inputs(hugging_face_part(model), batch)
     # The output is not kept, so its logits are freed as they are in generation.

@@ -57,7 +57,7 @@ class HuggingFaceWorkload(LoopWorkload):
 
     @functools.cached_property
     def _batches(self) -> Batches:
-        return Batches(self._model, self._trial.seq_len, getattr(self._trial, "images", None))
+        return Batches(self._model, self._trial.seq_len, self._trial.images)
 
     @property
     def _rows(self) -> int:
