@@ -1,16 +1,28 @@
 """`autotune estimate`."""
 
+import typer
+
 from autotune.cli import options
+from autotune.cli.own_command import own_command
 
 
 @options.with_job_options
-def estimate(job: options.JobFile = None, *, job_options: options.JobOptions, as_json: options.Json = False) -> None:
-    """Dry-run one config, without a GPU: does it fit, and what fills the memory?"""
+def estimate(
+    context: typer.Context,
+    job: options.JobFile = None,
+    *,
+    job_options: options.JobOptions,
+    as_json: options.Json = False,
+) -> None:
+    """Dry-run one config, without a GPU: does it fit, and what fills the memory?
+
+    To dry-run your own script, end with: -- python train.py ...
+    """
     from autotune.api.estimate import estimate as dry_run
     from autotune.report.predictions import estimate_headline, estimate_sections
     from autotune.report.terminal import print_answer
 
-    answer = dry_run(job, **job_options)
+    answer = dry_run(job, **job_options | own_command(context))
     if as_json:
         print(answer.model_dump_json(indent=2))
     else:

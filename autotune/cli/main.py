@@ -6,6 +6,7 @@ import sys
 import typer
 
 from autotune.cli import doctor, estimate, export, plan, report, run, serve, sweep
+from autotune.cli.own_command import TakesOwnCommand
 from autotune.report.streams import make_standard_streams_last
 from autotune.spec.errors import BadInput, RunFailed, explain
 from autotune.spec.signals import stop_signals
@@ -21,9 +22,9 @@ app = typer.Typer(
         "token_normalize_func": lambda name: name.lower().replace("_", "-"),  # --seq_len, as the Trainer spells it
     },
 )
-app.command(cls=run.RunCommand)(run.run)
-app.command()(estimate.estimate)
-app.command()(plan.plan)
+app.command(cls=TakesOwnCommand)(run.run)
+app.command(cls=TakesOwnCommand)(estimate.estimate)
+app.command(cls=TakesOwnCommand)(plan.plan)
 app.command()(export.export)
 app.command()(report.report)
 app.command()(sweep.sweep)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from autotune.cli import options
+from autotune.cli.own_command import own_command
 
 Find = Annotated[
     str | None,
@@ -15,9 +16,17 @@ Find = Annotated[
 
 @options.with_job_options
 def plan(
-    job: options.JobFile = None, *, find: Find = None, job_options: options.JobOptions, as_json: options.Json = False
+    context: typer.Context,
+    job: options.JobFile = None,
+    *,
+    find: Find = None,
+    job_options: options.JobOptions,
+    as_json: options.Json = False,
 ) -> None:
-    """Search with dry runs alone, for hardware that you have yet to rent."""
+    """Search with dry runs alone, for hardware that you have yet to rent.
+
+    To dry-run your own script, end with: -- python train.py ...
+    """
     started = time.monotonic()  # before the imports, which are slow on a network file system
 
     from autotune.report.plan_progress import PlanProgressLine
@@ -26,7 +35,7 @@ def plan(
     from autotune.report.terminal import print_answer
     from autotune.tuning.start_plan import start_plan
 
-    planning = start_plan(job, job_options, find, PlanProgressLine(), started)
+    planning = start_plan(job, job_options | own_command(context), find, PlanProgressLine(), started)
     answer = planning.execute()
     if as_json:
         print(answer.model_dump_json(indent=2))

@@ -1,25 +1,13 @@
 """`autotune run`."""
 
 import time
-from typing import Any
 
 import typer
-from typer.core import TyperCommand
 
 from autotune.cli import options
+from autotune.cli.own_command import own_command
 
 _DEMO_CPU_RANKS = 2  # the fewest among which ZeRO shards anything
-
-
-class RunCommand(TyperCommand):
-    """A command for which whatever follows `--` is the user's own training command."""
-
-    def parse_args(self, context: Any, args: list[str]) -> list[str]:
-        if "--" not in args:
-            return super().parse_args(context, args)
-        separator = args.index("--")
-        context.meta["command"] = args[separator + 1 :]
-        return super().parse_args(context, args[:separator])
 
 
 @options.with_job_options
@@ -44,8 +32,7 @@ def run(
     from autotune.tuning.reading import read_in_time
     from autotune.tuning.start import start_run
 
-    if "command" in context.meta:
-        job_options["command"] = context.meta["command"]
+    job_options |= own_command(context)
     is_demo = job is None and "model" not in job_options and "command" not in job_options
     if is_demo:
         job_options = demo.JOB | job_options

@@ -10,6 +10,7 @@ from autotune.inputs.base.base_config import filled, stated
 from autotune.inputs.base.base_file import BaseFile, read_base
 from autotune.inputs.base.not_modelled import describe_base
 from autotune.inputs.batch_sizes import base_micro_batch, global_batch_of, stated_global_batch
+from autotune.inputs.command.modelled import describe_script
 from autotune.inputs.command.script_files import scripts_digest
 from autotune.inputs.command.words import is_wrapper
 from autotune.inputs.factory import pack_factory
@@ -51,6 +52,7 @@ class Inputs:
     base_file: BaseFile
     factory: Factory | None = None
     script: Script | None = None  # once it has been surveyed
+    has_trials: bool = True  # and is not only dry-run
     notes: list[str] = field(default_factory=list)
     # Once the training environment has been probed:
     python: str | None = None
@@ -172,8 +174,11 @@ class Inputs:
         seq_len = job_defaults.seq_len_of(job, facts, self.script is not None, notes)
         memory_bytes = job_defaults.memory_limit_of(job, hardware, dims, notes)
         host_memory_bytes = job_defaults.host_memory_limit_of(job, hardware, notes)
-        fast_kernels, about_kernels = assumed_kernels(facts, hardware, self.capabilities)
+        fast_kernels, about_kernels = assumed_kernels(
+            facts, hardware, self.capabilities, is_named=job.python is not None
+        )
         modelled = facts.modelled + about_kernels + describe_base(base, hardware)
+        modelled += describe_script(self.script, is_measured=self.has_trials)
         notes += modelled.notes
         return Setup(
             model_name=self.model_name,

@@ -48,6 +48,7 @@ def build_trial(
         estimate=estimate,
         lora=setup.lora,
         task=setup.task,
+        images=setup.facts.images,
         generate=setup.generate,
         factory=setup.factory,
         script=script,

@@ -1,6 +1,7 @@
 """Dry-runs candidates, each in a process of its own."""
 
 import json
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,15 +15,18 @@ from autotune.knobs.families.optimizer import OPTIMIZER
 from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.miniature import miniature_of
 from autotune.knobs.registry import knobs_in
+from autotune.launch.dry_script import DryScript
 from autotune.launch.workers import Workers
 from autotune.predict.estimates import DryRuns, estimate_of
-from autotune.spec.data import Candidate, get_key
+from autotune.spec.data import Candidate, Config, get_key
 from autotune.spec.dry_run import DryRank, DryRequest, Miniature
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.estimate import Caveat, Estimate, NoEstimate, Timeline
+from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.setup import Setup
 from autotune.spec.trial import TrialLength
 from autotune.spec.versions import NEWEST_TESTED_DEEPSPEED, version_numbers
+from autotune.spec.workload import Launch
 from autotune.worker import calls
 from autotune.worker.call import Call, Reply, Request
 
@@ -38,9 +42,22 @@ class Estimator:
 
     def __init__(self, workers: Workers, check: Callable[[], None] = lambda: None) -> None:
         """`check` is called while a dry run goes on, and may raise to end it."""
-        self._workers = workers
+        self.workers = workers
         self._check = check
         self._done: dict[str, Any] = {}  # candidates that differ only in what cannot be dry-run share one
+        self._script: DryScript | None = None
+        self._starting = threading.Lock()
+
+    def script(self, launch: Launch, hardware: Hardware, gpus: int, fallback: Config) -> DryScript:
+        """Gives the job's script, which the first call starts. `fallback` is the config for one that has none."""
+        with self._starting:
+            self._script = self._script or DryScript(self.workers, launch, hardware, gpus, fallback)
+            return self._script
+
+    def close(self) -> None:
+        """Ends the script, if it was started."""
+        if self._script:
+            self._script.close()
 
     def __call__(self, setup: Setup, candidate: Candidate, shortcuts: bool = True) -> Estimate | NoEstimate:
         """Gives an estimate, or why there is none."""
@@ -53,8 +70,8 @@ class Estimator:
             return NoEstimate(reason)
         request, caveat = _request(setup, candidate, shortcuts)
         try:
-            first = self._run(request)
-            others = [self._run(_for_other_rank(request, rank)) for rank in first.other_ranks]
+            first = self._run(request, setup)
+            others = [self._run(_for_other_rank(request, rank), setup) for rank in first.other_ranks]
         except RunFailed as error:
             return NoEstimate(" ".join(str(error).split())[:_MAX_REASON_LENGTH])
         return _gathered([first, *others], request, caveat, setup, candidate)
@@ -67,12 +84,10 @@ class Estimator:
         small_setup, small_candidate, miniature = small
         request, caveat = _request(small_setup, small_candidate, miniature=miniature)
         try:
-            facts = self._ask(
-                calls.PROBE_MODEL, calls.ModelRequest(model=small_setup.model, lora=setup.lora, task=setup.task)
-            )
+            facts = self.facts(calls.ModelRequest(model=small_setup.model, lora=setup.lora, task=setup.task))
             if abs(facts.parameters * miniature.scale / setup.facts.parameters - 1) > _MINIATURES_ERROR:
                 return None
-            rank = self._run(request)
+            rank = self._run(request, setup)
         except (RunFailed, BadInput):  # the whole model may well run, and else tells why not
             return None
         dry_runs = _gathered([rank], request, caveat, setup, candidate)
@@ -82,12 +97,24 @@ class Estimator:
         """Gives rank 0's timeline, from the candidate's dry run."""
         request, _ = _request(setup, candidate)
         try:
-            return self._run(request).timeline
+            return self._run(request, setup).timeline
         except RunFailed:
             return None
 
-    def _run(self, request: DryRequest) -> DryRank:
-        return self._ask(calls.DRY_RUN, request)
+    def facts(self, request: calls.ModelRequest) -> ModelFacts:
+        """Describes a model that differs from the job's."""
+        return self._ask(calls.PROBE_MODEL, request)
+
+    def _run(self, request: DryRequest, setup: Setup) -> DryRank:
+        script = request.trial.script
+        if not script:
+            return self._ask(calls.DRY_RUN, request)
+        key = request.model_dump_json()
+        if key not in self._done:
+            started = self.script(script.launch, setup.hardware, setup.gpus, setup.base)
+            self._done[key] = started.dry_run(request, self._check)
+        rank: DryRank = self._done[key]
+        return rank
 
     def _ask(self, call: Call[Request, Reply], request: Request) -> Reply:
         key = json.dumps(call.message(request))
@@ -98,7 +125,7 @@ class Estimator:
 
     def _wait_for(self, call: Call[Request, Reply], request: Request) -> Reply:
         self._check()
-        worker = self._workers.start(call, request)
+        worker = self.workers.start(call, request)
         started = time.monotonic()
 
         def check() -> None:
@@ -116,8 +143,9 @@ class Estimator:
 
 
 def _why_not(setup: Setup) -> str | None:
-    if not setup.model and not setup.factory:
-        return "the script's model cannot be rebuilt from a Hugging Face config"
+    if not setup.model and not setup.factory and not _runs_the_script(setup):
+        cause = f"{setup.script.why_not_dry}, and " if setup.script and setup.script.why_not_dry else ""
+        return f"{cause}the script's model cannot be rebuilt from a Hugging Face config"
     if setup.dry_runs_on_other_libraries and not setup.python:
         return (
             f"{setup.capabilities.library('torch')} cannot dry-run a GPU. Install the tuner in an environment of "
@@ -126,12 +154,21 @@ def _why_not(setup: Setup) -> str | None:
     return None
 
 
+def _runs_the_script(setup: Setup) -> bool:
+    return setup.script is not None and setup.script.dry_route == "script"
+
+
 def _request(
     setup: Setup, candidate: Candidate, shortcuts: bool = True, miniature: Miniature | None = None
 ) -> tuple[DryRequest, Caveat | None]:
     """Gives the request for rank 0, with a caveat if it is only for the nearest config that can be dry-run."""
     knobs, caveat = _nearest_without_data(candidate)
-    if setup.has_scripts_optimizer:
+    changes: Config = {}
+    if _runs_the_script(setup):
+        knobs |= {name: value for name, value in candidate.items() if name == ATTENTION.name}  # it has a stand-in
+    elif setup.script:
+        changes = {"script": None, "replay": setup.script.survey.batch if setup.script.dry_route else None}
+    if setup.has_scripts_optimizer and not _runs_the_script(setup):
         knobs[OPTIMIZER.name] = "adamw_torch"
         caveat = Caveat("the script's own optimizer cannot be dry-run", "for AdamW")
     deepspeed = setup.capabilities.versions.get("deepspeed", "")
@@ -139,7 +176,7 @@ def _request(
         caveat = Caveat(f"dry runs are tested up to DeepSpeed {NEWEST_TESTED_DEEPSPEED}, and this is {deepspeed}")
     length = _two_updates(_micro_steps_to_run(setup, knobs, shortcuts))
     request = DryRequest(
-        trial=build_trial(setup, knobs).model_copy(update={"script": None, "length": length}),
+        trial=build_trial(setup, knobs).model_copy(update=changes | {"length": length}),
         rank=0,
         ranks_per_node=setup.ranks_per_node,
         capability=setup.card.capability,

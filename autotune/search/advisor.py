@@ -245,7 +245,7 @@ class Advisor:
     def _most_promising(self) -> tuple[Estimate | None, float]:
         """Gives the open candidate with the highest expected gain, weighted by its chance to fit, and that gain."""
         self._sort_findings()
-        if not self._open:
+        if not self._open or not self.gate.is_trusting:
             self._reopen_refused()
         estimates = list(self._open.values())
         if not estimates:

@@ -8,6 +8,7 @@ from autotune.knobs.space import Space
 from autotune.knobs.steps import factory_steps, outside_config
 from autotune.predict import fit
 from autotune.search.advisor import Advisor
+from autotune.search.agreement import disagreement, note_on_disagreement, without_dry_runs
 from autotune.search.confirm import Confirmation, standing_confirmation
 from autotune.search.contender import Contender
 from autotune.search.earlier_answer import earlier_effects
@@ -37,6 +38,10 @@ def conclude(
     `earlier` is the answer of an earlier start, whose dry runs may have shown effects that the advisor's do not.
     """
     space = advisor.space
+    notes = space.setup.assumptions + space.notes + _dry_run_notes(advisor)
+    if disagreeing := disagreement(records):
+        notes.insert(0, note_on_disagreement(disagreeing))
+        records, earlier = without_dry_runs(records), None
     confirmation = standing_confirmation(space, records)
     searched = _search_records(space, records)
     outcome = Outcome(
@@ -47,7 +52,7 @@ def conclude(
         front=front(searched),
         setup=space.setup,
         **reason.fields(),
-        **note_fields(space.setup.assumptions + space.notes + _dry_run_notes(advisor)),
+        **note_fields(notes),
     )
     winner = confirmation.winner()
     if not winner:
@@ -153,7 +158,7 @@ def find_closest(space: Space, records: list[Record]) -> Closest | None:
 
 def _miss(record: Record, setup: Setup) -> Closest:
     """A trial shows only what was needed until it ran out, so its dry run may know of more."""
-    estimate = record.estimate
+    estimate = record.estimate and record.estimate.without_save()
     where: Literal["device", "host"]
     if record.status == "oom":
         where = "device"

@@ -6,6 +6,7 @@ from collections import deque
 from typing import NamedTuple
 
 from autotune.predict import fit
+from autotune.search.agreement import disagrees
 from autotune.spec.estimate import Estimate
 from autotune.spec.record import Record, Status
 from autotune.spec.setup import Setup
@@ -35,6 +36,7 @@ class Gate:
     """Holds estimates against the limits, in the light of the peaks that trials have measured."""
 
     def __init__(self, setup: Setup) -> None:
+        self.is_trusting = True  # until a trial disagrees with its dry run
         self._setup = setup
         self._ratios: deque[float] = deque(maxlen=_REMEMBERED)  # of measured to estimated peak
         self._typical_ratio = 1.0
@@ -55,6 +57,8 @@ class Gate:
             self._cap = statistics.median_high(self._caps)
         if not record.launched or not estimate or estimate.caveat:
             return
+        estimate = estimate.without_save()  # which no search trial makes
+        self.is_trusting = self.is_trusting and not disagrees(record)
         if record.status == "oom":
             self._smallest_that_ran_out = min(self._smallest_that_ran_out, estimate.peak_bytes)
         elif record.status == "host_oom" and self._held_most_of_the_host(record):
@@ -68,12 +72,14 @@ class Gate:
 
     def load(self, estimate: Estimate, lost_bytes: int = 0) -> float:
         """Gives the share of the tighter limit that the candidate's tensors should take, with `lost_bytes` more."""
+        estimate = estimate.without_save()
         cap = self._cap or fit.room_for_tensors(self._setup)
         device_load = (estimate.peak_bytes * self._typical_ratio + lost_bytes) / cap if cap else 0
         return max(device_load, fit.host_load(estimate, self._setup))
 
     def chance(self, estimate: Estimate) -> float:
         """Gives a rough chance of fitting. Near the limit it is worth a trial, because the winner is usually there."""
+        estimate = estimate.without_save()
         if estimate.host_peak_bytes >= self._smallest_that_filled_the_host:
             return _CHANCE_ABOVE_A_FAILURE
         if estimate.peak_bytes <= self._largest_that_fitted:
@@ -93,8 +99,9 @@ class Gate:
 
     def refusal(self, estimate: Estimate) -> Refusal | None:
         """Refuses a candidate that clearly cannot fit."""
-        if estimate.caveat:
+        if estimate.caveat or not self.is_trusting:
             return None
+        estimate = estimate.without_save()
         error = _KNOWN_ERROR[self._setup.hardware.device]
         if self._setup.dry_runs_on_other_libraries:
             error = _ERROR_ON_OTHER_LIBRARIES

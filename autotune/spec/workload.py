@@ -10,6 +10,7 @@ from autotune.spec.parallel import SEQUENCE_PARALLEL, TENSOR_PARALLEL
 
 Framework = Literal["trainer", "accelerate", "deepspeed"]
 Recipe = Literal["llama-factory", "axolotl", "swift"]  # tools on top of the Trainer, whose users write no code
+DryRoute = Literal["script", "replay"]  # dry runs run the script itself, or give one of its batches to our own loop
 
 # Besides the names of launchers, a command's `launcher` may be one of these.
 NO_LAUNCHER = "python"
@@ -74,6 +75,21 @@ class Launch(Data):
     secret_names: list[str] = []
 
 
+class SurveyedTensor(Data):
+    """One tensor of a batch, without the user's data: every ordinary token is the same one."""
+
+    shape: list[int]
+    dtype: str
+    steps: list[tuple[int, int]] = []  # each difference between integers in a row, and how often it repeats
+
+
+class SurveyedBatch(Data):
+    """The arguments of one of a script's forward passes."""
+
+    tensors: dict[str, SurveyedTensor]
+    switches: dict[str, bool] = {}
+
+
 class Survey(Data):
     """What the script does when left to itself."""
 
@@ -104,6 +120,8 @@ class Survey(Data):
     recipe: Recipe | None = None
     trl_trainer: str | None = None  # the class of TRL's that it trains with, such as SFTTrainer
     padding_share: float | None = None  # of the batches seen on all ranks, where they have attention masks
+    batch: SurveyedBatch | None = None
+    generates_in_evaluation: bool = False
 
     @property
     def absent_knobs(self) -> list[str]:
@@ -133,3 +151,7 @@ class Script(Data):
     is_lean: bool = False  # the survey took as little memory as it could, because the script's own config ran out
     settings: dict[str, str] = {}  # digests of the config files that it names, as they were after the survey
     origin: Origin | None = None  # release 0.1.0 did not store it
+    # Where there is no route, dry runs rebuild the model in our own loop if they can, as those of 0.1.0 did.
+    dry_route: DryRoute | None = None
+    why_not_dry: str | None = None  # what went wrong when the script itself was dry-run
+    stretches_batches: bool = False  # its data loader's batches can be brought to the full length, for its own loss

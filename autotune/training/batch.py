@@ -6,9 +6,6 @@ from typing import Any
 
 import torch
 
-# Arguments that describe the rows as they are. Without them, a model works them out again, or does all of its work.
-_OF_ONE_LENGTH = ("logits_to_keep", "cu_seq_lens_", "max_length_")
-
 
 def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any) -> Any:
     """Copies a batch, with `function(tensor)` in the place of each tensor."""
@@ -50,19 +47,11 @@ def holds_tokens(tensor: torch.Tensor) -> bool:
     return tensor.dim() == 2 and not tensor.is_floating_point()
 
 
-def stretched(batch: Mapping[str, Any], seq_len: int, first_position: int = 0) -> dict[str, Any]:
-    """Repeats the sequences of a batch that has `input_ids`, up to `seq_len`. A slice of longer ones starts later."""
-    input_ids = batch["input_ids"]
-    samples, length = input_ids.shape[:2]
-    positions = torch.arange(seq_len, device=input_ids.device)
-
-    def stretch(tensor: torch.Tensor) -> torch.Tensor:
-        has_a_value_per_token = tensor.shape[:2] == input_ids.shape
-        return tensor[:, positions % length] if has_a_value_per_token else tensor
-
-    longer = map_tensors(stretch, {name: value for name, value in batch.items() if not name.startswith(_OF_ONE_LENGTH)})
-    if batch.get("logits_to_keep") is not None and batch.get("labels") is not None:
-        longer["labels"] = longer["input_ids"]  # they were cut to the logits that were kept, and a row may need all
-    if longer.get("position_ids") is not None:
-        longer["position_ids"] = (first_position + positions).expand(samples, -1)
-    return dict(longer)
+def loss_of(output: Any) -> torch.Tensor:
+    """Gives the model's own loss, or else a language model's on the first tensor that it returns."""
+    loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
+    if isinstance(loss, torch.Tensor) and not loss.dim():
+        return loss
+    logits = main_input(output)
+    assert logits is not None
+    return logits.float().log_softmax(-1).mean()

@@ -9,6 +9,7 @@ from pathlib import Path
 from autotune.inputs.base.base_config import filled
 from autotune.inputs.command.words import check_script
 from autotune.inputs.inputs import Inputs
+from autotune.inputs.job_defaults import DEFAULT_SEQ_LEN
 from autotune.inputs.task import task_of
 from autotune.launch import gpus
 from autotune.launch.estimator import Estimator
@@ -28,11 +29,10 @@ def local_workers(log: Path | None = None, python: str | None = None) -> Workers
 @contextlib.contextmanager
 def open_estimator(workers: Workers, needs_own_libraries: bool, check: Callable[[], None]) -> Iterator[Estimator]:
     """Gives an estimator on these workers, or on new ones in the tuner's own environment."""
-    if not needs_own_libraries:
-        yield Estimator(workers, check)
-        return
-    with contextlib.closing(local_workers(workers.log)) as own_workers:
-        yield Estimator(own_workers, check)
+    with contextlib.ExitStack() as started:
+        if needs_own_libraries:
+            workers = started.enter_context(contextlib.closing(local_workers(workers.log)))
+        yield started.enter_context(contextlib.closing(Estimator(workers, check)))
 
 
 def in_environment(inputs: Inputs, workers: Workers, python: str | None, check: Callable[[], None]) -> Inputs:
@@ -41,13 +41,21 @@ def in_environment(inputs: Inputs, workers: Workers, python: str | None, check: 
     return dataclasses.replace(inputs, python=python, capabilities=capabilities)
 
 
+def model_request(inputs: Inputs) -> calls.ModelRequest:
+    """Gives the request that asks about the job's Hugging Face model."""
+    job = inputs.job
+    seq_len = job.seq_len or DEFAULT_SEQ_LEN
+    return calls.ModelRequest(
+        model=inputs.model, lora=inputs.lora, task=task_of(job), seq_len=seq_len, generate=job.generate
+    )
+
+
 def probe(workers: Workers, inputs: Inputs, check: Callable[[], None]) -> ModelFacts:
     """Builds the model without weights, and has DeepSpeed read the base config."""
     if inputs.factory:
         facts = workers.start(calls.PROBE_FACTORY, inputs.factory).answer(check)
     else:
-        request = calls.ModelRequest(model=inputs.model, lora=inputs.lora, task=task_of(inputs.job))
-        facts = workers.start(calls.PROBE_MODEL, request).answer(check)
+        facts = workers.start(calls.PROBE_MODEL, model_request(inputs)).answer(check)
     base, _ = filled(inputs.base, facts.hidden_size, "fp32")
     try:
         workers.start(calls.CHECK_BASE, base).answer(check)

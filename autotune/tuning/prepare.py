@@ -12,8 +12,8 @@ from autotune.knobs.build import build_config
 from autotune.knobs.families.offload import OFFLOAD_OPTIMIZER
 from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.space import Space
+from autotune.launch.estimator import Estimator
 from autotune.launch.pool import Pool
-from autotune.launch.workers import Workers
 from autotune.report.progress import Progress
 from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware, ModelFacts
@@ -23,6 +23,7 @@ from autotune.spec.setup import Setup
 from autotune.spec.workload import Command, Launch, Origin
 from autotune.store.run_folder import RunFolder
 from autotune.tuning import measuring, survey
+from autotune.tuning.dry_route import with_dry_route
 from autotune.tuning.local import in_environment, probe, read_launch
 from autotune.tuning.stored_run import save_space, stored_space
 from autotune.tuning.training_place import TrainingPlace
@@ -36,7 +37,7 @@ class Preparation:
     """Takes a run's devices, and gives the space that it searches."""
 
     pool: Pool
-    workers: Workers
+    estimator: Estimator  # on the workers of the training environment
     folder: RunFolder
     progress: Progress
     check: Callable[[], None]  # is called while waiting, and raises if the run must stop
@@ -44,19 +45,24 @@ class Preparation:
     def begin(self, inputs: Inputs, place: TrainingPlace, cpu_ranks: int, is_rejoining: bool) -> tuple[Inputs, Space]:
         """Prepares a new run. Gives the inputs as a script's survey has filled them in, and the space."""
         if place.command:
-            inputs = in_environment(inputs, self.workers, place.python, self.check)
+            inputs = in_environment(inputs, self.estimator.workers, place.python, self.check)
             inputs, facts, hardware, ranks = self._survey_script(inputs, place.command, cpu_ranks, is_rejoining)
         else:
             ranks = self._connect(inputs.job.gpus, cpu_ranks, is_rejoining)
             inputs.check_batch(ranks)
-            inputs = in_environment(inputs, self.workers, place.python, self.check)
-            facts = probe(self.workers, inputs, self.check)
+            inputs = in_environment(inputs, self.estimator.workers, place.python, self.check)
+            facts = probe(self.estimator.workers, inputs, self.check)
             hardware = self._reserve(inputs)
         space = inputs.space(inputs.setup(facts, hardware, ranks, hardware.count))
         _check_installed(space)
         broken_ops = self._unbuildable_ops(space)
         if broken_ops:
             hardware = hardware.model_copy(update={"broken_ops": broken_ops})
+            space = inputs.space(inputs.setup(facts, hardware, ranks, hardware.count))
+        if inputs.script:
+            inputs = with_dry_route(
+                inputs, lambda tried: tried.space(tried.setup(facts, hardware, ranks, hardware.count)), self.estimator
+            )
             space = inputs.space(inputs.setup(facts, hardware, ranks, hardware.count))
         if hardware.device in measuring.MEASURED_DEVICES:
             self.progress.say("Measuring the GPUs' matrix products, collectives and copies from the host.")
@@ -94,7 +100,7 @@ class Preparation:
         job = inputs.job
         if command.caught_words:
             self.progress.say(f"It came to: {shlex.join(command.caught_words)}")
-        launch = read_launch(self.workers, command, self.check)
+        launch = read_launch(self.estimator.workers, command, self.check)
         self._choose_gpus(inputs, launch)
         if launch.gpus and job.gpus and launch.gpus != job.gpus:
             self.progress.say(f"Trials have {job.gpus} ranks, as --gpus says, where the command has {launch.gpus}.")
@@ -102,7 +108,9 @@ class Preparation:
         hardware = self._reserve(inputs)
         self.progress.say(survey.WARNING)
         logs = self.folder.log("survey")
-        script = survey.survey_script(self.pool, self.workers, inputs, launch, hardware, ranks, logs, self.check)
+        script = survey.survey_script(
+            self.pool, self.estimator.workers, inputs, launch, hardware, ranks, logs, self.check
+        )
         origin = Origin(
             words=words_to_store(job.command or []),
             folder=str(Path.cwd()),
@@ -110,6 +118,9 @@ class Preparation:
             line=command.line,
         )
         script = script.model_copy(update={"origin": origin})
+        if inputs.capabilities.cannot_dry_run(hardware.device):
+            reason = f"its {inputs.capabilities.library('torch')} cannot dry-run a GPU"
+            script = script.model_copy(update={"why_not_dry": reason})
         return surveyed(inputs, script, hardware.device == "cpu"), script.survey.facts, hardware, ranks
 
     def _choose_gpus(self, inputs: Inputs, launch: Launch) -> None:

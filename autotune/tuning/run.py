@@ -14,6 +14,7 @@ from autotune.launch.pool import Pool
 from autotune.report.progress import Progress
 from autotune.report.summary import describe_setup
 from autotune.search.advisor import Advisor
+from autotune.search.agreement import disagreement
 from autotune.search.answer import conclude
 from autotune.search.budget import Budget, Stopped
 from autotune.search.confirm import Confirmation
@@ -184,10 +185,11 @@ class Run:
             started.callback(pool.close)
             workers = local_workers(self.folder.log("workers.log"), place.python)
             started.callback(workers.close)
-            space = self._prepare(Preparation(pool, workers, self.folder, self._progress, self.budget.check), place)
+            estimator = started.enter_context(open_estimator(workers, False, self.budget.check))
+            space = self._prepare(Preparation(pool, estimator, self.folder, self._progress, self.budget.check), place)
             self._progress.say(describe_setup(space.setup))
-            needs_own_libraries = space.setup.dry_runs_on_other_libraries
-            estimator = started.enter_context(open_estimator(workers, needs_own_libraries, self.budget.check))
+            if space.setup.dry_runs_on_other_libraries:
+                estimator = started.enter_context(open_estimator(workers, True, self.budget.check))
             earlier = earlier_trials(self._warm_start, space.setup)
             self._advisor = Advisor(space, estimator, lambda: pool.free_cores, earlier, self.budget.check)
 
@@ -199,7 +201,8 @@ class Run:
             trials = Trials(runner, self.budget, records, show)
             self._search_ended = Search(self._advisor, trials).run()
             _confirm(space, trials)
-            self._explanation.fill(self._inputs, self._advisor, estimator, records)
+            if not disagreement(records):
+                self._explanation.fill(self._inputs, self._advisor, estimator, records)
             return self._search_ended
 
     def _find_place(self) -> TrainingPlace:

@@ -7,6 +7,7 @@ from autotune.spec.capabilities import Capabilities
 from autotune.spec.catch import Caught
 from autotune.spec.data import Config, Data
 from autotune.spec.dry_run import DryRank, DryRequest
+from autotune.spec.dry_script import ScriptStart
 from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.task import Task
 from autotune.spec.workload import Command, Factory, Launch, Lora, Survey
@@ -19,6 +20,8 @@ class ModelRequest(Data):
     model: Config
     lora: Lora | None = None
     task: Task | None = None
+    seq_len: int | None = None  # within which a sample's images must fit
+    generate: int | None = None
 
 
 class CatchRequest(Data):
@@ -53,6 +56,7 @@ CATCH_LAUNCH: Call[CatchRequest, Caught | None] = Call(
 BUILD_OP: Call[str, None] = Call("build_op", "autotune.training.compat.ops", str, NoneType)
 DESCRIBE_OPS = Call("describe_ops", "autotune.training.compat.ops", Hardware, dict[str, str])
 DRY_RUN = Call("dry_run", "autotune.dryrun.rank", DryRequest, DryRank)
+SERVE_SCRIPT: Call[ScriptStart, None] = Call("serve_script", "autotune.dryrun.script.serve", ScriptStart, NoneType)
 RUN_RANK: Call[RankRequest, None] = Call("run_rank", "autotune.training.rank", RankRequest, NoneType)
 MEASURE_RANK: Call[RankRequest, None] = Call("measure_rank", "autotune.training.rank", RankRequest, NoneType)
 SURVEY_RANK: Call[RankRequest, None] = Call("survey_rank", "autotune.training.rank", RankRequest, NoneType)

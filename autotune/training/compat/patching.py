@@ -74,10 +74,11 @@ def wrap(module: str, name: str, wrapper: Wrapper) -> None:
     wrapt.register_post_import_hook(wrap_now, module)
 
 
-def package_that_called(frame: FrameType) -> str:
+def package_that_called(frame: FrameType, passing_over: str | None = None) -> str:
     """Names the package that called a wrapped function. `frame` is the one above the wrapper's."""
     packages = (str(each.f_globals.get("__name__")).partition(".")[0] for each, _ in traceback.walk_stack(frame))
-    return next(package for package in packages if package != "wrapt")  # which has frames where it is not compiled
+    in_between = ("wrapt", passing_over)  # wrapt has frames where it is not compiled
+    return next((package for package in packages if package not in in_between), "")
 
 
 def switch_off(module: str, name: str, result: object = None) -> None:

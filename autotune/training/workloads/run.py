@@ -37,7 +37,10 @@ def _workload_of(trial: Trial, device: Device, exit_rank: ExitRank | None) -> Wo
     # Only now, because it imports transformers, which a script must be the first to do.
     from autotune.training.workloads.hugging_face import HuggingFaceWorkload
     from autotune.training.workloads.preference import PreferenceWorkload
+    from autotune.training.workloads.replay import ReplayWorkload
 
+    if trial.replay:
+        return ReplayWorkload(trial, trial.replay, device)
     if trial.task and trial.task.objective == "dpo":
         return PreferenceWorkload(trial, device)
     return HuggingFaceWorkload(trial, device)

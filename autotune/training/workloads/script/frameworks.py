@@ -1,8 +1,6 @@
 """Follows the script through the Trainer, Accelerate and zero.Init, which bind a config before the engine starts."""
 
-import copy
 import inspect
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +9,7 @@ from autotune.spec.data import Config, flatten
 from autotune.spec.facts import DeviceKind
 from autotune.spec.workload import Framework
 from autotune.training.compat.patching import package_that_called, wrap
+from autotune.training.workloads.script.binding import Binding, accelerate_uses_deepspeed
 from autotune.training.workloads.script.side_effects import make_scratch_folder
 
 Original = Callable[..., Any]  # the library's method, bound to its instance
@@ -18,22 +17,18 @@ Args = tuple[Any, ...]
 
 
 class Frameworks:
-    """Finds out which framework the script uses, and keeps that from saving, resuming and reporting.
+    """Finds out which framework the script uses, and keeps that from saving, resuming and reporting."""
 
-    The script keeps its own config, as a survey needs. Only one that has none gets `config`.
-    """
-
-    def __init__(self, device: DeviceKind, config: Config) -> None:
+    def __init__(self, device: DeviceKind, binding: Binding) -> None:
+        self.binding = binding
         self.framework: Framework = "deepspeed"
         self.trainer: Any = None
         self.dataset: Any = None  # of the first data loader that Accelerate prepares
         self.trainer_makes_optimizer = False
         self.calls_zero_init = False
-        self.has_no_config = False
         self.auto_keys: list[str] = []
         self.scratch = make_scratch_folder()
         self._is_on_cpu = device == "cpu"
-        self._config = config
         wrap("transformers.training_args", "TrainingArguments.__post_init__", self._training_arguments)
         wrap("transformers.trainer", "Trainer.__init__", self._new_trainer)
         wrap("transformers.trainer", "Trainer.train", self._train)
@@ -45,9 +40,10 @@ class Frameworks:
         wrap("deepspeed.runtime.zero.partition_parameters", "Init.__init__", self._zero_init)
         wrap("axolotl.cli.config", "load_cfg", self._axolotls_config)
 
-    def config(self) -> Config:
-        """Gives a copy of our config, which a framework is free to change."""
-        return copy.deepcopy(self._config)
+    @property
+    def generates_in_evaluation(self) -> bool:
+        """Whether the Trainer's evaluation generates text."""
+        return bool(self.trainer and getattr(self.trainer.args, "predict_with_generate", False))
 
     def evaluate(self) -> None:
         """Runs one batch of the Trainer's evaluation, with generation if that is on."""
@@ -55,7 +51,7 @@ class Frameworks:
         options = trainer.args
         dataset_name = next(iter(trainer.eval_dataset)) if isinstance(trainer.eval_dataset, dict) else None
         batch = next(iter(trainer.get_eval_dataloader(dataset_name)))
-        if getattr(options, "predict_with_generate", False):
+        if self.generates_in_evaluation:
             limits = {"max_length": options.generation_max_length, "num_beams": options.generation_num_beams}
             trainer._gen_kwargs = {key: value for key, value in limits.items() if value}
         needs_only_the_loss = options.prediction_loss_only or not trainer.compute_metrics
@@ -69,13 +65,8 @@ class Frameworks:
         self._switch_off_side_effects(options)
         if self._is_on_cpu:
             options.use_cpu = True
-        self._configure_trainer(options)
+        self.binding.configure_trainer(options)
         finish(*args, **kwargs)
-
-    def _configure_trainer(self, options: Any) -> None:
-        if not options.deepspeed and not _accelerate_uses_deepspeed():
-            options.deepspeed = self.config()
-            self.has_no_config = True
 
     def _switch_off_side_effects(self, options: Any) -> None:
         options.output_dir = str(self.scratch)
@@ -111,12 +102,17 @@ class Frameworks:
         return train(None, *args[1:], **others)
 
     def _sharded_loading(self, init: Original, hf_config: Any, args: Args, kwargs: Config) -> None:
-        init(*args, **kwargs)
+        config = self.binding.config_for_loading(hf_config)
+        if config:
+            init(config)
+        else:
+            init(*args, **kwargs)
         self._note_auto_keys(hf_config.config)
 
     # Accelerate
 
     def _plugin(self, finish: Original, plugin: Any, args: Args, kwargs: Config) -> None:
+        self.binding.configure_plugin(plugin)
         finish(*args, **kwargs)
         self._note_auto_keys(plugin.deepspeed_config)
 
@@ -132,9 +128,9 @@ class Frameworks:
 
         arguments.update(log_with=None, project_dir=str(self.scratch), project_config=None, cpu=False)
         has_plugin = arguments.get("deepspeed_plugin") or arguments.get("deepspeed_plugins")
-        if not has_plugin and not _accelerate_uses_deepspeed():
-            arguments["deepspeed_plugin"] = DeepSpeedPlugin(hf_ds_config=self.config())
-            self.has_no_config = True
+        if not has_plugin and not accelerate_uses_deepspeed():
+            arguments["deepspeed_plugin"] = DeepSpeedPlugin(hf_ds_config=self.binding.config())
+            self.binding.has_no_config = True
         if self._is_on_cpu:
             PartialState()
 
@@ -154,23 +150,17 @@ class Frameworks:
     # Axolotl, which saves a tokenizer and chooses how to load the model before it has any arguments for the Trainer
 
     def _axolotls_config(self, load: Original, _: object, args: Args, kwargs: Config) -> Any:
-        return load(*args, **kwargs | self._axolotls_keys())
-
-    def _axolotls_keys(self) -> Config:
-        return {"output_dir": str(self.scratch)}
+        return load(*args, **kwargs | {"output_dir": str(self.scratch)} | self.binding.axolotls_keys(self.scratch))
 
     # DeepSpeed
 
     def _zero_init(self, init: Original, context: Any, args: Args, kwargs: Config) -> None:
-        calling_package = package_that_called(sys._getframe(1))
+        calling_package = package_that_called(sys._getframe(1), passing_over="autotune")  # which may wrap it twice
         given = inspect.signature(init).bind(*args, **kwargs)
         if calling_package not in ("deepspeed", "transformers") and given.arguments.get("enabled", True):
             self.calls_zero_init = True
-            self._configure_zero_init(given.arguments)
+            self.binding.configure_zero_init(given.arguments)
         init(*given.args, **given.kwargs)
-
-    def _configure_zero_init(self, arguments: Config) -> None:
-        """Leaves the script's own arguments as they are."""
 
     def _note_auto_keys(self, config: Config) -> None:
         self.auto_keys += [key for key, value in flatten(config).items() if value == "auto"]
@@ -183,7 +173,3 @@ def _must_be_left_out(callback: object) -> bool:
         base.__module__.startswith("transformers.integrations") or base.__name__ == "EarlyStoppingCallback"
         for base in callback_class.__mro__
     )
-
-
-def _accelerate_uses_deepspeed() -> bool:
-    return os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -11,16 +11,20 @@ from deepspeed import DeepSpeedEngine
 
 from autotune.spec.data import Config, Value
 from autotune.spec.trial import Trial
-from autotune.spec.workload import Survey
-from autotune.training.batch import by_name, main_input, stretched
+from autotune.spec.workload import Script
+from autotune.training.batch import by_name, loss_of, main_input
 from autotune.training.devices.device import Device
 from autotune.training.failure import KnobIgnored
 from autotune.training.live import MICRO_BATCH, OVERLAP_COMM, read_live
 from autotune.training.observer import Observer
 from autotune.training.patches.registry import PATCHES, patches_for
+from autotune.training.stretching import media_tokens, stretched, stretched_as_loaded
 from autotune.training.workloads.script.frameworks import Frameworks
+from autotune.training.workloads.script.loaded_batches import Fetch
 from autotune.training.workloads.script.run import ScriptWatcher
 from autotune.training.workloads.workload import ExitRank
+
+_KINDS_OF_MICRO_STEP = 3  # the first, an ordinary one, and the last
 
 
 class Measurer(ScriptWatcher):
@@ -29,14 +33,15 @@ class Measurer(ScriptWatcher):
     def __init__(
         self,
         trial: Trial,
-        survey: Survey,
+        script: Script,
         frameworks: Frameworks,
         device: Device,
         observer: Observer,
         exit_rank: ExitRank,
     ) -> None:
         self._trial = trial
-        self._survey = survey
+        self._survey = survey = script.survey
+        self._stretches_batches = script.stretches_batches
         self._frameworks = frameworks
         self._device = device
         self._observer = observer
@@ -48,13 +53,14 @@ class Measurer(ScriptWatcher):
         self._has_checked_knobs = False
         self._tokens: list[int | torch.Tensor] = []  # for each micro step of the update under way
         self._short_batch: Config | None = None
+        self._fetched = 0  # batches, in the last update of the warm-up
         self._full_length = math.ceil(trial.seq_len / survey.slices)  # of a row as the engine gets it
 
     def engine_config(self, config: Config, arguments: Config) -> Config:
         for patch in self._patches:
             patch.apply(arguments["model"], self._trial.knobs)
         if self._frameworks.framework == "deepspeed":
-            return self._frameworks.config()
+            return self._frameworks.binding.config()
         return config  # the framework has made it from the trial's
 
     def watch(self, engine: DeepSpeedEngine) -> None:
@@ -80,6 +86,17 @@ class Measurer(ScriptWatcher):
             return f"the script ended after {applied} updates, and a trial needs {needed}"
         return None
 
+    def change_batch(self, fetch: Fetch) -> Any:
+        """Gives the script's next batch. The last few of the warm-up have the full length, which may come hours in."""
+        batch = fetch()
+        if self._engine is None:
+            return batch
+        is_stretched = self._is_time_to_stretch()
+        is_cut = self._trial.seq_len < (self._survey.longest or 0)  # only where a dry run tries a shorter length
+        if not is_stretched and not is_cut:
+            return batch
+        return stretched_as_loaded(batch, self._trial.seq_len, media_tokens(self._engine.module), not is_stretched)
+
     def before_forward(self, args: tuple[Any, ...], kwargs: Config) -> None:
         if not torch.is_grad_enabled():
             return
@@ -90,6 +107,8 @@ class Measurer(ScriptWatcher):
         if tensor is None:
             return
         self._tokens.append(self._count_tokens(tensor, kwargs.get("attention_mask")))
+        if self._stretches_batches and self._fetched and tensor.dim() > 1 and tensor.shape[1] >= self._full_length:
+            self._short_batch = None  # the script has met the full length itself
         if not self._short_batch and not self._observer.applied_updates:
             batch = by_name(self._engine.module, args, kwargs)
             if "input_ids" in batch and tensor.shape[1] < self._full_length:
@@ -102,6 +121,14 @@ class Measurer(ScriptWatcher):
     def after_step(self) -> None:
         if self._observer.done:
             self.finish()
+
+    def _is_time_to_stretch(self) -> bool:
+        if self._observer.applied_updates != self._trial.length.warm_up - 1:
+            return False
+        accumulation = self._trial.accumulation_run
+        steps_left = accumulation - self._fetched % accumulation
+        self._fetched += 1
+        return steps_left <= _KINDS_OF_MICRO_STEP
 
     def _check_knobs(self, tensor: torch.Tensor | None) -> None:
         live = read_live(self._engine)
@@ -149,14 +176,14 @@ class Measurer(ScriptWatcher):
         if some_rank_has_none or not batch:
             return
         own_slice = dist.get_rank() % self._survey.slices
-        batch = stretched(batch, self._full_length, first_position=own_slice * self._full_length)
+        batch = stretched(batch, self._full_length, media_tokens(engine.module), own_slice * self._full_length)
         own_boundary = engine._is_gradient_accumulation_boundary
         own_micro_steps = engine.micro_steps
         # Under accumulation, the second micro step meets the first one's gradients.
         boundaries = [False, True] if self._trial.accumulation > 1 else [True]
         for is_boundary in boundaries:
             engine.set_gradient_accumulation_boundary(is_boundary)
-            backward(_loss_of(forward(**batch)))
+            backward(loss_of(forward(**batch)))
             step()
         engine._is_gradient_accumulation_boundary = own_boundary
         engine.micro_steps = own_micro_steps
@@ -166,13 +193,3 @@ def _took_effect(name: str, wanted: Value, live: Value) -> bool:
     if name in PATCHES:
         return PATCHES[name].took_effect(wanted, live)
     return name == OVERLAP_COMM or live == wanted  # a CPU turns that one off
-
-
-def _loss_of(output: Any) -> torch.Tensor:
-    """Gives the model's own loss, or else a language model's on the first tensor that it returns."""
-    loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
-    if isinstance(loss, torch.Tensor) and not loss.dim():
-        return loss
-    logits = main_input(output)
-    assert logits is not None
-    return logits.float().log_softmax(-1).mean()

@@ -63,11 +63,16 @@ class ScriptRun:
     def __init__(self, launch: Launch, frameworks: Frameworks, watcher: ScriptWatcher) -> None:
         self._launch = launch
         self._frameworks = frameworks
-        self._watcher = watcher
+        self.watcher = watcher
         self._has_engine = False
 
     def run(self) -> NoReturn:
         """Runs the script until the watcher ends the process."""
+        self.prepare()
+        self.execute()
+
+    def prepare(self) -> None:
+        """Sets the script's variables, and patches the libraries."""
         of_the_candidate = {name: value for name, value in os.environ.items() if name == ALLOCATOR_VARIABLE}
         os.environ.update(self._launch.environment | of_the_candidate)  # first, so that no tracker comes on again
         boot.find_own_programs()  # also where the command has a PATH of its own
@@ -76,18 +81,21 @@ class ScriptRun:
         wrap("deepspeed", "initialize", self._initialize)
         ProcessGroup()
         refuse_launchers(self._started_a_launcher)
+
+    def execute(self) -> NoReturn:
+        """Runs the script in a process that has been prepared."""
         try:
             _execute(self._launch, self._frameworks.scratch)
         except Exception as error:
-            self._watcher.finish(error)
+            self.watcher.finish(error)
         if not self._has_engine:
-            self._watcher.finish(ScriptEnded("the script ended without starting a DeepSpeed engine"))
-        reason = self._watcher.why_too_early()
-        self._watcher.finish(ScriptEnded(reason) if reason else None)
+            self.watcher.finish(ScriptEnded("the script ended without starting a DeepSpeed engine"))
+        reason = self.watcher.why_too_early()
+        self.watcher.finish(ScriptEnded(reason) if reason else None)
 
     def _started_a_launcher(self, name: str) -> NoReturn:
         advice = "Give the command as a line for a shell, so that its launch is caught: -- bash -c 'python ...'"
-        self._watcher.finish(ScriptEnded(f"the script starts {name} itself. {advice}"))
+        self.watcher.finish(ScriptEnded(f"the script starts {name} itself. {advice}"))
 
     def _initialize(self, initialize: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs: Config) -> Any:
         given = inspect.signature(initialize).bind(*args, **kwargs)
@@ -96,16 +104,16 @@ class ScriptRun:
         if self._has_engine or not self._trains(config, arguments):  # such as a reference model, or a teacher
             return initialize(*args, **kwargs)
         if type(arguments["model"]).__name__ == "PipelineModule":
-            self._watcher.finish(ScriptEnded("pipeline parallelism cannot be tuned"))
-        config = self._watcher.engine_config(config, arguments)
+            self.watcher.finish(ScriptEnded("pipeline parallelism cannot be tuned"))
+        config = self.watcher.engine_config(config, arguments)
         self._has_engine = True
         arguments["config"] = {key: value for key, value in config.items() if key not in OFF_IN_TRIALS}
         try:
             with _without_its_config(arguments.get("args")):
                 engine, *others = initialize(*given.args, **given.kwargs)
         except Exception as error:
-            self._watcher.finish(error)
-        self._watcher.watch(engine)
+            self.watcher.finish(error)
+        self.watcher.watch(engine)
         return (engine, *others)
 
     def _config_of(self, arguments: Config) -> Config:
@@ -114,7 +122,7 @@ class ScriptRun:
             arguments.get("config")
             or arguments.get("config_params")
             or getattr(arguments.get("args"), "deepspeed_config", None)
-            or self._frameworks.config()
+            or self._frameworks.binding.config()
         )
         return config if isinstance(config, dict) else load_config(config)
 

@@ -17,7 +17,7 @@ from autotune.spec.optimizer_config import TORCH_OPTIMIZERS, optimizer_is_a_knob
 from autotune.spec.parallel import SEQUENCE_PARALLEL
 from autotune.spec.survey import SurveyRequest
 from autotune.spec.units import divisors
-from autotune.spec.workload import Recipe, Survey
+from autotune.spec.workload import Recipe, Survey, SurveyedBatch
 from autotune.training.batch import by_name, holds_tokens, main_input
 from autotune.training.compat.deepspeed_api import counts_micro_steps
 from autotune.training.compat.patching import wrap
@@ -31,7 +31,9 @@ from autotune.training.optimizers import optimizer_name
 from autotune.training.patches.attention import ATTENTION
 from autotune.training.patches.checkpointing import CHECKPOINTING
 from autotune.training.patches.registry import read_values
+from autotune.training.surveyed_batch import describe_batch
 from autotune.training.workloads.script import lengths
+from autotune.training.workloads.script.binding import Binding
 from autotune.training.workloads.script.frameworks import Frameworks
 from autotune.training.workloads.script.loaders import LoaderWatch
 from autotune.training.workloads.script.own_knobs import OwnKnobs
@@ -69,7 +71,7 @@ _RECIPES_BY_PACKAGE: dict[str, Recipe] = {"llamafactory": "llama-factory", "axol
 def run_survey(request: SurveyRequest, device: Device, exit_rank: ExitRank) -> Observation:
     """Runs one rank of a survey, which ends through `exit_rank`. It returns only if the script could not be started."""
     try:
-        frameworks = Frameworks(request.device, request.fallback_config)
+        frameworks = Frameworks(request.device, Binding(request.fallback_config))
         ScriptRun(request.launch, frameworks, Surveyor(request, frameworks, device, exit_rank)).run()
     except Exception as error:
         return Observation({}, error)
@@ -106,6 +108,7 @@ class Surveyor(ScriptWatcher):
         self._lengths: list[int] = []
         self._has_input_ids = False
         self._has_tokens = False
+        self._batch: SurveyedBatch | None = None
         self._loss = OwnLoss()
         self._padding = Padding()
         self._padding_share: float | None = None
@@ -156,7 +159,10 @@ class Surveyor(ScriptWatcher):
         if tensor.dim() > 1:
             self._lengths.append(tensor.shape[1] * self._layout.slices)
         self._padding.note(tensor, kwargs.get("attention_mask"))
-        self._has_input_ids = "input_ids" in by_name(self._model, args, kwargs)
+        batch = by_name(self._model, args, kwargs)
+        self._has_input_ids = "input_ids" in batch
+        if batch and not self._batch:
+            self._batch = describe_batch(batch, self._model)
         self._has_tokens = holds_tokens(tensor)
 
     def after_step(self) -> None:
@@ -242,12 +248,14 @@ class Surveyor(ScriptWatcher):
             rows_per_sample=self._rows_per_sample() or 1,
             variables=dict(early_variables().items() - self._variables_at_start.items()),
             options=sorted({action.dest for parser in self._parsers for action in parser._actions}),
-            has_no_config=frameworks.has_no_config,
+            has_no_config=frameworks.binding.has_no_config,
             checkpoints_in_code=bool(knobs.values.get(CHECKPOINTING.name)) and not self._trainer_checkpoints(),
             recipe=recipe,
             trl_trainer=_trl_trainer(frameworks.trainer),
             padding_share=self._padding_share,
             slices=self._layout.slices,
+            batch=self._batch,
+            generates_in_evaluation=frameworks.generates_in_evaluation,
         )
 
     def _own_knobs(self, config: Config, model: WholeModel, recipe: Recipe | None) -> OwnKnobs:

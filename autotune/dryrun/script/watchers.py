@@ -1,0 +1,56 @@
+"""What watches a script on the dry device, beyond what watches it in a real survey or trial."""
+
+from deepspeed import DeepSpeedEngine
+
+from autotune.dryrun.device import DryDevice
+from autotune.dryrun.script.data import RealData
+from autotune.dryrun.steps import Steps
+from autotune.training.hooks import Hooks
+from autotune.training.workloads.script.frameworks import Frameworks
+from autotune.training.workloads.script.surveyor import Surveyor
+
+
+class DrySurveyor(Surveyor):
+    """Surveys a script on the dry device. With no other rank to wait for, it can end in the middle of an update."""
+
+    def use(self, device: DryDevice, data: RealData) -> None:
+        """Takes the device, which exists only once the script needs one."""
+        self._device = device
+        self._data = data
+
+    def watch(self, engine: DeepSpeedEngine) -> None:
+        self._data.is_preparing = False
+        super().watch(engine)
+
+    def after_backward(self) -> None:
+        self.after_step()
+
+
+class ScriptSteps(Hooks):
+    """Makes a script's loop look to a dry run as our own does."""
+
+    def __init__(self, frameworks: Frameworks, device: DryDevice, data: RealData, steps: Steps) -> None:
+        self._frameworks = frameworks
+        self._device = device
+        self._data = data
+        self._steps = steps
+        self._engine: DeepSpeedEngine = None
+
+    def on_attach(self, engine: DeepSpeedEngine) -> None:
+        self._engine = engine
+        self._data.is_preparing = False
+        self._expect_a_forward_pass()
+
+    def after_backward(self) -> None:
+        """Accelerate calls `step` only at the end of an update, so its other micro steps end here."""
+        if self._frameworks.framework != "deepspeed" and not self._engine.is_gradient_accumulation_boundary():
+            self._steps.before_step()
+            self._steps.after_step()
+            self._expect_a_forward_pass()
+
+    def after_step(self) -> None:
+        self._expect_a_forward_pass()
+
+    def _expect_a_forward_pass(self) -> None:
+        """What the script allocates before it calls the engine, as for a teacher's pass, is an activation too."""
+        self._device.categories.phase = "forward"

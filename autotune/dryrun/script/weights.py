@@ -1,0 +1,107 @@
+"""Gives a script the models that it asks for, without reading or downloading their weights."""
+
+import copy
+import importlib.util
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from autotune.spec.data import Config
+from autotune.spec.task import Task
+from autotune.training.compat.patching import wrap
+from autotune.training.compat.transformers_api import dtype_argument
+from autotune.training.workloads.script.frameworks import Args, Original
+
+_NAME = "pretrained_model_name_or_path"
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_WEIGHT_FILES = ["*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf", "*.ckpt", "*.onnx", "*.h5", "*.msgpack"]
+
+
+class Weights:
+    """Takes the place of `from_pretrained`, in transformers and in diffusers."""
+
+    def __init__(self, device_name: Callable[[], str]) -> None:
+        self.miniature: Config | None = None  # the config to build in the place of one of the same type
+        self._device_name = device_name
+        wrap("transformers.modeling_utils", "PreTrainedModel.from_pretrained", self._transformers_model)
+        wrap("diffusers.models.modeling_utils", "ModelMixin.from_pretrained", self._diffusers_model)
+        wrap("huggingface_hub._snapshot_download", "snapshot_download", _without_weights)
+
+    def _transformers_model(self, load: Original, model_class: Any, args: Args, kwargs: Config) -> Any:
+        from autotune.training.models.architecture import as_loaded
+        from autotune.training.models.building import new_model
+
+        options = dict(kwargs)
+        name, *_ = args or [options.pop(_NAME)]
+        dtypes = [options.pop(key, None) for key in ("dtype", "torch_dtype")]
+        quantization = options.pop("quantization_config", None)
+        device_map = options.pop("device_map", None)
+        gives_information = options.pop("output_loading_info", False)
+        chosen = {key: options.pop(key) for key in ("attn_implementation", "experts_implementation") if key in options}
+        config, stored, others = _config_of(model_class, name, options)
+        if self.miniature and self.miniature.get("model_type") == config.model_type:
+            config = _in_miniature(config, self.miniature)
+        if quantization and not getattr(config, "quantization_config", None):  # a checkpoint's own format holds
+            config.quantization_config = quantization
+        config.name_or_path = name
+
+        own_arguments = inspect.signature(model_class.__init__).parameters
+        chosen |= {key: value for key, value in others.items() if key in own_arguments}
+        chosen[dtype_argument()] = _dtype_of(dtypes[0] or dtypes[1], config)
+        model = new_model(as_loaded(model_class, stored), config, Task(), **chosen).eval()
+        if device_map and not _is_on_the_host(device_map):
+            torch.nn.Module.to(model, self._device_name())
+        return (model, {"missing_keys": [], "unexpected_keys": []}) if gives_information else model
+
+    def _diffusers_model(self, load: Original, model_class: Any, args: Args, kwargs: Config) -> Any:
+        hub_options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
+        model = model_class.from_config(model_class.load_config(args[0] if args else kwargs[_NAME], **hub_options))
+        dtype = kwargs.get("dtype") or kwargs.get("torch_dtype")
+        return (torch.nn.Module.to(model, dtype) if dtype else model).eval()
+
+
+def _config_of(model_class: Any, name: Any, options: Config) -> tuple[Any, Config, Config]:
+    """Gives the model's config, the contents of its file, and the options that are not the config's."""
+    from transformers import PretrainedConfig
+
+    hub_options = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
+    given = options.pop("config", None)
+    stored = PretrainedConfig.get_config_dict(name, **hub_options)[0] if name else {}
+    if isinstance(given, PretrainedConfig):
+        return copy.deepcopy(given), stored, options
+    config_class = model_class.config_class
+    config, others = config_class.from_pretrained(given or name, return_unused_kwargs=True, **hub_options, **options)
+    return config, stored, others
+
+
+def _in_miniature(config: Any, miniature: Config) -> Any:
+    from autotune.training.models.config import read_config
+
+    small = read_config(miniature, None)
+    small._attn_implementation = config._attn_implementation
+    return small
+
+
+def _dtype_of(wanted: Any, config: Any) -> Any:
+    """From version 5 on, transformers loads a model in its stored precision unless it is told otherwise."""
+    loads_as_stored = importlib.util.find_spec("transformers.core_model_loading") is not None
+    if wanted == "auto" or (wanted is None and loads_as_stored):
+        wanted = getattr(config, dtype_argument(), None)
+    if isinstance(wanted, dict):  # by the parts of the model
+        wanted = wanted.get("")
+    return getattr(torch, wanted) if isinstance(wanted, str) else wanted or torch.float32
+
+
+def _is_on_the_host(device_map: Any) -> bool:
+    places = device_map.values() if isinstance(device_map, dict) else [device_map]
+    return all(str(place) in ("cpu", "meta", "disk") for place in places)
+
+
+def _without_weights(download: Original, _: object, args: Args, kwargs: Config) -> Any:
+    if kwargs.get("repo_type") not in (None, "model"):
+        return download(*args, **kwargs)
+    ignored = kwargs.get("ignore_patterns") or []
+    ignored = [ignored] if isinstance(ignored, str) else ignored
+    return download(*args, **kwargs | {"ignore_patterns": [*ignored, *_WEIGHT_FILES]})

@@ -1,0 +1,96 @@
+"""Brings a script's batch to another length, so that it costs what the longest row would."""
+
+import copy
+import re
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+import torch
+
+from autotune.training.batch import map_tensors
+from autotune.training.layers import hugging_face_part
+from autotune.training.portable.wrapping import IGNORED_LABEL
+
+# Arguments that describe the rows as they are. Without them, a model works them out again, or does all of its work.
+_OF_ONE_LENGTH = ("logits_to_keep", "cu_seq_lens_", "max_length_")
+_MEDIA_TOKEN_KEY = re.compile(r"(image|video|audio|vision|boi|eoi)\w*_token_(id|index)")
+_TOKENS = "input_ids"
+_PROMPT = "prompt_"  # in pairs, each answer's tokens may stand apart from those of its prompt
+
+
+def media_tokens(model: torch.nn.Module) -> list[int]:
+    """Gives the tokens that stand for a part of an image or a sound, whose number must stay as it is."""
+    pretrained = hugging_face_part(model)
+    settings = vars(pretrained.config) if pretrained else {}
+    return [value for name, value in settings.items() if _MEDIA_TOKEN_KEY.fullmatch(name) and isinstance(value, int)]
+
+
+def stretched(batch: Mapping[str, Any], seq_len: int, media: list[int], first_position: int = 0) -> dict[str, Any]:
+    """Gives a batch that has `input_ids` at `seq_len`. A slice of longer rows starts at a later position."""
+    input_ids = batch[_TOKENS]
+    sources = _sources(batch, seq_len, media)
+    rows = torch.arange(len(input_ids), device=input_ids.device)[:, None]
+
+    def stretch(tensor: torch.Tensor) -> torch.Tensor:
+        has_a_value_per_token = tensor.shape[:2] == input_ids.shape
+        return tensor[rows, sources] if has_a_value_per_token else tensor
+
+    longer = map_tensors(stretch, {name: value for name, value in batch.items() if not name.startswith(_OF_ONE_LENGTH)})
+    if batch.get("logits_to_keep") is not None and batch.get("labels") is not None:
+        longer["labels"] = longer[_TOKENS]  # they were cut to the logits that were kept, and a row may need all
+    if batch.get("position_ids") is not None:  # which has three planes in some models of images
+        positions = torch.arange(first_position, first_position + seq_len, device=input_ids.device)
+        longer["position_ids"] = positions.expand(*batch["position_ids"].shape[:-1], -1)
+    return dict(longer)
+
+
+def stretched_as_loaded(batch: Any, seq_len: int, media: list[int], only_cuts: bool) -> Any:
+    """Stretches a batch as a data loader gives it, and keeps its class. One without named tokens stays as it is."""
+    if not isinstance(batch, MutableMapping):
+        return batch
+    changed = copy.copy(batch)
+    prompt_length = batch[_PROMPT + _TOKENS].shape[1] if _has_rows(batch, _PROMPT + _TOKENS) else 0
+    for prefix in _prefixes_of_rows(batch):
+        length = max(1, seq_len - prompt_length) if prefix else seq_len
+        if only_cuts and batch[prefix + _TOKENS].shape[1] <= length:
+            continue
+        own = {name.removeprefix(prefix): changed.pop(name) for name in list(changed) if name.startswith(prefix)}
+        changed.update({prefix + name: value for name, value in stretched(own, length, media).items()})
+    return changed
+
+
+def _has_rows(batch: Mapping[str, Any], name: str) -> bool:
+    return isinstance(batch.get(name), torch.Tensor) and batch[name].dim() == 2
+
+
+def _prefixes_of_rows(batch: Mapping[str, Any]) -> list[str]:
+    """Gives "" for plain `input_ids`, and else such as "chosen_" and "rejected_"."""
+    if _has_rows(batch, _TOKENS):
+        return [""]
+    names = [name for name in batch if str(name).endswith(_TOKENS) and _has_rows(batch, name)]
+    return [name.removesuffix(_TOKENS) for name in names if not name.startswith(_PROMPT)]
+
+
+def _sources(batch: Mapping[str, Any], seq_len: int, media: list[int]) -> torch.Tensor:
+    """Gives, for each place of the new rows, the place that it copies. A row keeps its tokens, and repeats some."""
+    input_ids = batch[_TOKENS]
+    length = input_ids.shape[1]
+    sources = []
+    for is_repeated in _to_repeat(batch, media):
+        places = is_repeated.nonzero().flatten().tolist() or [length - 1]
+        added = [places[number % len(places)] for number in range(seq_len - length)]
+        sources.append([*range(min(length, seq_len)), *added])
+    return torch.tensor(sources, device=input_ids.device)
+
+
+def _to_repeat(batch: Mapping[str, Any], media: list[int]) -> torch.Tensor:
+    """Marks the text that is trained on, because some losses cost nothing for the rest."""
+    input_ids = batch[_TOKENS]
+    is_text = torch.ones_like(input_ids, dtype=torch.bool)
+    for token in media:
+        is_text &= input_ids != token
+    for name, unwanted in (("attention_mask", 0), ("completion_mask", 0), ("labels", IGNORED_LABEL)):
+        if getattr(batch.get(name), "shape", None) == input_ids.shape:
+            narrower = is_text & (batch[name] != unwanted)
+            is_text = torch.where(narrower.any(dim=1, keepdim=True), narrower, is_text)
+    return is_text
