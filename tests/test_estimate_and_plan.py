@@ -15,14 +15,15 @@ CARD = {"name": "Mine", "memory": "12GiB", "tflops": 100, "memory_gb_per_s": 500
 
 
 def test_estimate_says_what_dominates_and_exits_0(warm, tmp_path, capsys):
-    (tmp_path / "config.json").write_text(json.dumps(WIDE | {"num_hidden_layers": 8}))
-    status = app(["estimate", f"--model={tmp_path}", "--gpu=a10", "--gpus=8", "--seq-len=32768"], standalone_mode=False)
+    (tmp_path / "config.json").write_text(json.dumps(TINY | {"intermediate_size": 4096}))
+    options = [f"--model={tmp_path}", "--gpu=a10", "--gpus=1", "--seq-len=262144"]
+    status = app(["estimate", *options], standalone_mode=False)
     assert status in (None, 0)
     printed = capsys.readouterr().out
     for words in (
         "Does not fit",
         "The largest part is activations",
-        "checkpointing=true",
+        "checkpointing=true: saves",
         "Predicted speed on A10",
         "Nothing was measured",
     ):
@@ -35,7 +36,7 @@ def test_estimate_without_a_limit(tmp_path):
     assert done.status == 0, done.stderr
     answer = done.json
     assert (answer["fits"], answer["parameters"], answer["trainable_parameters"]) == (None, 229_952, 229_952)
-    assert answer["peak_bytes"] == answer["host_peak_bytes"] > 0
+    assert answer["host_peak_bytes"] == max(answer["phase_peak_bytes"].values()) >= answer["peak_bytes"] > 0
     assert (answer["setup"]["global_batch"], answer["knobs"]["checkpointing"]) == (3, False)
 
 
@@ -54,7 +55,8 @@ def test_plan_ranks_what_should_fit(warm, tmp_path):
     plan = api.plan(model=WIDE, gpu=CARD, gpus=4, seq_len=2048, global_batch=32, space=SPACE, out=tmp_path, trials=14)
     speeds = [entry.predicted_tokens_per_s for entry in plan.shortlist]
     assert len(speeds) == 5
-    assert speeds == sorted(speeds, reverse=True)
+    assert speeds[1:] == sorted(speeds[1:], reverse=True)
+    assert speeds[0] == max(entry.predicted_tokens_per_s for entry in plan.shortlist if not entry.tight)
     assert all(entry.fits and entry.ds_config["train_batch_size"] == 32 for entry in plan.shortlist)
     assert json.loads((tmp_path / "planned_ds_config.json").read_text()) == plan.shortlist[0].ds_config
     assert json.loads((tmp_path / "plan.json").read_text())["measured"] is False
@@ -84,6 +86,7 @@ def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(warm, tmp
     for words in (f"{fewest.gpus} devices should fit", "not measured", "--space low_memory", "LoRA should fit"):
         assert words in printed
     assert "The baseline does not fit" in printed
+    assert "would fit with --memory" in printed
 
 
 def test_plan_finds_the_longest_sequence(warm):

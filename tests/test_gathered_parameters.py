@@ -4,8 +4,13 @@ import pytest
 from support import TINY
 
 import autotune
+from autotune.inputs.inputs import Inputs
+from autotune.inputs.job import read_job
+from autotune.launch.estimator import Estimator
+from autotune.search import changes
 from autotune.search.advice import what_dominates
 from autotune.spec.units import GIB
+from autotune.tuning.local import probe
 
 MANY_EXPERTS = {
     "model_type": "qwen3_moe",
@@ -22,19 +27,13 @@ FEW_EXPERTS = TINY | {"model_type": "qwen3_moe", "moe_intermediate_size": 64, "n
 RELEASES_AT_ONCE = {"max_reuse_distance": 0, "prefetch_bucket_size": 0, "param_persistence_threshold": 0}
 
 
-def estimate(model, knobs=None, **options):
-    job = {"gpu": "H100", "gpus": 64, "seq_len": 4096, "memory": "24GiB"} | options
-    return autotune.estimate(model=model, baseline=knobs or {}, **job)
-
-
 def test_held_experts_are_named_and_the_advice_cures_them(warm):
-    held = estimate(MANY_EXPERTS)
+    held = autotune.estimate(model=MANY_EXPERTS, gpu="H100", gpus=64, seq_len=4096)
     assert held.made_of["parameters"] > 19 * GIB
-    assert held.advice[1].startswith("Stage 3 leaves 19.30 GiB of parameters gathered on every device")
-    assert held.advice[2:] == ["That shrinks with: checkpointing=true; expert_parallel=2."]
-    cured = estimate(MANY_EXPERTS, {"checkpointing": True})
-    assert cured.fits
-    assert cured.made_of["parameters"] < 4 * GIB
+    assert held.advice[0].startswith("Stage 3 leaves 19.30 GiB of parameters gathered on every device")
+    cure = next(remedy for remedy in held.remedies if remedy.knobs == {"checkpointing": True})
+    assert cure.saved_bytes > 15 * GIB
+    assert not any("gpus" in remedy.job for remedy in held.remedies)
 
 
 def test_real_ranks_hold_the_experts_too(bench):
@@ -52,17 +51,26 @@ def test_real_ranks_hold_the_experts_too(bench):
     assert "each layer's experts" not in advice[1]
 
 
-def test_more_gpus_are_not_advised_for_what_the_config_keeps_gathered(warm):
+def guesses(workers, model, knobs, **options):
+    """Gives the changes that advice would dry-run."""
+    job = read_job(None, {"model": model, "gpu": "H100", "baseline": knobs, "memory": "3GiB"} | options)
+    inputs = Inputs.read(job)
+    space = inputs.space(inputs.setup(probe(workers, inputs, lambda: None), job.gpu.hardware(), job.gpus))
+    dry = Estimator(workers)(space.setup, space.baseline)
+    return changes.config_changes(dry, space.setup) + changes.more_gpus(dry, space.setup)
+
+
+def test_more_gpus_are_not_tried_for_what_the_config_keeps_gathered(workers):
     dense = {"model_type": "llama", "num_hidden_layers": 2}
-    advice = estimate(dense, {"max_reuse_distance": "4 models"}, seq_len=16, memory="3GiB").advice
-    assert advice[0].startswith("The largest part is parameters")
-    assert "a smaller max_reuse_distance" in advice[1]
-    assert "more GPUs" not in advice[1]
+    tried = guesses(workers, dense, {"max_reuse_distance": "4 models"}, gpus=512, seq_len=16)
+    assert {"max_reuse_distance": 0} in [change.knobs for change in tried]
+    assert not any(change.job for change in tried)
 
 
-def test_sequence_parallelism_is_how_more_gpus_help(warm):
-    job = {"gpus": 2, "seq_len": 2**16, "memory": "3GiB"}
-    wide = TINY | {"vocab_size": 32000}
-    assert "With sequence_parallel they do" in estimate(wide, **job).advice[-1]
-    one_head = wide | {"num_attention_heads": 1}
-    assert estimate(one_head, **job).advice[-1].endswith("each holds its own micro batch.")
+def test_sequence_parallelism_is_how_more_gpus_help(workers):
+    wide = TINY | {"vocab_size": 32000, "num_hidden_layers": 1}
+    tried = guesses(workers, wide, {}, gpus=1, seq_len=2**16)
+    assert [(change.knobs, change.job) for change in tried if change.job] == [({"sequence_parallel": 2}, {"gpus": 2})]
+    assert not any(
+        change.job for change in guesses(workers, wide | {"num_attention_heads": 1}, {}, gpus=1, seq_len=2**16)
+    )

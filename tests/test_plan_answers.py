@@ -173,11 +173,12 @@ def test_an_estimates_words(warm):
         assert words in text
 
 
-def test_the_first_line_names_a_host_that_is_too_small(warm):
+def test_the_first_line_names_a_host_that_is_too_small(warm, monkeypatch):
+    monkeypatch.setattr("autotune.search.advice.Advice.for_one_config", lambda _: None)  # it takes many dry runs
     job = ONE_CONFIG | {"gpu": "H100", "host_memory": "1KiB", "set": {"zero_stage": 1, "offload_optimizer": "cpu"}}
     estimate = autotune.estimate(**job)
     assert estimate_headline(estimate).startswith("Does not fit: the host needs ")
-    assert "per node, limit 1.00 KiB" in estimate_headline(estimate)
+    assert ", limit 1.00 KiB. Each device" in estimate_headline(estimate)
     nothing = plan().model_copy(update={"shortlist": [], "closest": estimate, "setup": estimate.setup})
     assert "the host needs" in plan_headline(nothing)
 
@@ -315,7 +316,7 @@ def test_a_comparison_finds_the_fewest_of_each_and_keeps_its_json_clean(warm, ca
 
 
 def test_a_comparison_exits_3_only_if_nothing_fits_on_any(warm, monkeypatch):
-    monkeypatch.setattr("autotune.search.plan.what_would_fit", lambda *_, **__: [])  # it takes many dry runs
+    monkeypatch.setattr("autotune.search.advice.Advice.where_nothing_fits", lambda *_: None)  # it takes many dry runs
     small, smaller = CARD | {"name": "Small", "memory": "2MiB"}, CARD | {"name": "Smaller", "memory": "1MiB"}
     status, printed = plan_command(gpu=[small, "H100"])
     assert (status, printed.split("\n")[1].startswith("The fastest of the 2 compared: 2 x H100-80GB")) == (0, True)

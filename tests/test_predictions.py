@@ -9,8 +9,9 @@ from autotune.inputs.job import read_job
 from autotune.knobs.miniature import miniature_of
 from autotune.launch.estimator import Estimator
 from autotune.predict import fit
-from autotune.search.advice import to_gain_room
+from autotune.search.advice import needs_room
 from autotune.search.budget import Budget
+from autotune.search.changes import allocator_changes
 from autotune.search.frontier import fits_with
 from autotune.search.gate import Gate
 from autotune.search.plan import plan_in
@@ -143,14 +144,14 @@ def test_a_config_fits_from_its_least_memory_on(fragmented, estimator):
     space, roomy = fragmented
     outside = fit.outside_allocator(space.setup)
     assert roomy.peak_bytes < roomy.least_memory_bytes - outside < roomy.reserved_bytes
-    assert (roomy.retries_per_update, notes_on_retries(roomy, "It"), to_gain_room(roomy, space.setup)) == (0, [], [])
+    assert (roomy.retries_per_update, notes_on_retries(roomy, "It"), needs_room(roomy, space.setup)) == (0, [], False)
 
     setup = with_limit(space.setup, roomy.least_memory_bytes)
     tight = estimator(setup, space.baseline)
     assert (prediction_of(tight, setup).fits, prediction_of(tight, setup).tight) == (True, True)
     assert tight.step_seconds > roomy.step_seconds
     assert "free its cache" in notes_on_retries(tight, "It")[0].text
-    assert "expandable_segments=true" in " ".join(to_gain_room(tight, setup))
+    assert [change.knobs for change in allocator_changes(tight, setup)] == [{"expandable_segments": True}]
 
 
 def test_run_launches_what_only_the_allocators_model_rules_out_but_later(fragmented):
@@ -174,7 +175,7 @@ def test_a_plan_takes_expandable_segments_where_only_they_make_it_fit(fragmented
     job = {"baseline": PREFETCHING, "space": {"knobs": {"expandable_segments": "auto"}}}
 
     def respace(**changes):
-        return planner_of().space(**job, memory=usual.least_memory_bytes - 1, **changes)
+        return planner_of().space(**job | changes, memory=usual.least_memory_bytes - 1)
 
     plan = plan_in(respace(), respace, Screening(estimator, estimator.screen), Budget(1, None), 8)
     assert [entry.knobs["expandable_segments"] for entry in plan.shortlist] == [True]
@@ -182,16 +183,24 @@ def test_a_plan_takes_expandable_segments_where_only_they_make_it_fit(fragmented
     assert fits_with(respace, estimator)
 
 
-def test_a_tight_config_leads_only_if_it_is_faster_than_the_prediction_can_be_wrong(fragmented):
+def test_a_config_with_room_leads_however_fast_a_tight_one_is(fragmented):
     space, estimate = fragmented
 
     def config(micro_batch, seconds, share):
         figures = {"predicted_seconds": {"matmuls": seconds}, "least_memory_bytes": share * space.setup.memory_bytes}
         return estimate.model_copy(update=figures | {"knobs": estimate.knobs | {"micro_batch": micro_batch}})
 
-    roomy, a_little_faster, much_faster = config(1, 1.0, 0.7), config(2, 0.95, 0.95), config(2, 0.6, 0.95)
-    assert Ranking(space).shortlist([a_little_faster, roomy]) == [roomy, a_little_faster]
-    assert Ranking(space).shortlist([much_faster, roomy]) == [much_faster, roomy]
+    roomy, slower, tight, tight_twin = (
+        config(1, 1.0, 0.7),
+        config(4, 1.2, 0.7),
+        config(2, 0.6, 0.95),
+        config(1, 0.8, 0.95),
+    )
+    ranking = Ranking(space)
+    assert ranking.shortlist([slower, tight, tight_twin, roomy]) == [roomy, tight, tight_twin, slower]
+    assert ranking.led_by(tight, [tight, roomy]) == [roomy, tight]
+    assert ranking.shortlist([config(1, 1.0, 0.95), roomy]) == [roomy]
+    assert ranking.shortlist([tight_twin, tight]) == [tight, tight_twin]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from autotune.knobs.space import Space
 
 AUTO = "auto"
+HOST = "host"  # beside the categories of a device's memory
 SET_BY_OUR_CODE = (
     "result.initialize(model) sets it, and so does an export's tuned.prepare_model(model)"  # a user's step
 )
@@ -41,6 +42,7 @@ class Knob(abc.ABC):
     shows_in_counted_work = False  # two values for which dry runs count the same work are equally fast
     has_predicted_speed = True  # False where only a trial can tell what it gains
     unexplained_speed = 0.02  # a standard deviation: how far it may move the log speed beyond what dry runs predict
+    usual_saving = 0.5  # roughly the share of a category that its remedy saves, by which remedies get their turn
     followers: tuple[str, ...] = ()  # later knobs that may have to change when this one does
 
     # How answers show it:
@@ -177,8 +179,8 @@ class Knob(abc.ABC):
         """Gives what tells candidates apart in this knob although dry runs count the same work for them."""
         return None if self.shows_in_counted_work else candidate.get(self.name)
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
-        """Gives, by category of memory, a change of this knob that would shrink it for the candidate."""
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
+        """Gives, by category of memory or for `HOST`, a value that may shrink it. Advice dry-runs that first."""
         return {}
 
     # Applying it

@@ -7,7 +7,8 @@ from autotune.report import ranges
 from autotune.report.progress import knobs_for_a_line
 from autotune.report.summary import Place, Section
 from autotune.spec.notes import NoteKind, notes_of
-from autotune.spec.prediction import ComparedGpu, PlanAnswer
+from autotune.spec.prediction import ComparedGpu, PlanAnswer, Prediction
+from autotune.spec.setup import Setup
 from autotune.spec.units import format_count
 
 _LEADS_IN = {"speed": "The fastest", "cost": "The cheapest", "seq_len": "The longest sequence", None: "The first"}
@@ -29,7 +30,7 @@ def comparison_headline(answer: PlanAnswer) -> str:
     among = f"the {count} compared" if planned == count else f"the {planned} planned, out of {count}"
     leader = answer.comparison[0]
     if not leader.first:
-        return f"Nothing in this space should fit on any GPU of {among}"
+        return f"Nothing in this space {'fits as modelled' if answer.left_out else 'should fit'} on any GPU of {among}"
     where = f"{leader.seq_len} on {leader.label}" if answer.ranked_by == "seq_len" else leader.label
     return f"{_LEADS_IN[answer.ranked_by]} of {among}: {where}"
 
@@ -58,6 +59,12 @@ def table_rows(answer: PlanAnswer) -> list[dict[str, Entry]]:
     return [{column: row[column] for column in columns} for row in rows]
 
 
+def should_fit(entry: Prediction, setup: Setup) -> str:
+    """Gives a config's verdict for a table."""
+    verdict = "no" if entry.fits is False else "tightly" if entry.tight else "yes"
+    return f"{verdict}, as modelled" if entry.caveat or setup.modelled.left_out else verdict
+
+
 def _entries(row: ComparedGpu, answer: PlanAnswer) -> dict[str, Entry]:
     first, empty = row.first, Entry("")
 
@@ -66,7 +73,7 @@ def _entries(row: ComparedGpu, answer: PlanAnswer) -> dict[str, Entry]:
 
     return {
         "GPUs": Entry(row.label),
-        "should fit": Entry(_FITS.get(row.status) or ("tightly" if first and first.tight else "yes")),
+        "should fit": Entry(should_fit(first, answer.setup) if first else _FITS[row.status]),
         "sequence": Entry(str(row.seq_len), row.seq_len) if first and answer.find == "seq_len" else empty,
         "tokens/s": Entry(ranges.speed(first, unit=""), first.predicted_tokens_per_s, True) if first else empty,
         "hours": predicted(first.hours if first else None),

@@ -6,6 +6,7 @@ from autotune.report import ranges
 from autotune.report.comparison import comparison_headline, comparison_sections
 from autotune.report.host_memory import host_lines
 from autotune.report.summary import (
+    NOT_ALL_MODELLED,
     Place,
     Section,
     describe_changes,
@@ -13,6 +14,7 @@ from autotune.report.summary import (
     describe_setup,
     other_notes,
     phase_name,
+    what_was_modelled,
     wider_space,
     without_empty,
 )
@@ -29,10 +31,20 @@ _MAX_PARTS_IN_A_LINE = 4  # the largest few explain a peak or a step, and more w
 
 def estimate_headline(answer: EstimateAnswer) -> str:
     """Says whether the config should fit, and how much memory it needs."""
+    return f"{_warning(answer)}{_verdict(answer)}: {_what_decides(answer, answer.setup)}"
+
+
+def _verdict(answer: EstimateAnswer) -> str:
+    """What is left out may take memory or save it, so it casts doubt on either verdict."""
+    if answer.left_out:
+        verdict = {True: "May fit", False: "Too large as modelled", None: "Estimate"}[answer.fits]
+        if answer.tight:
+            verdict += ", tightly" if answer.fits else ", by a little"
+        return f"{verdict}, {NOT_ALL_MODELLED}"
     verdict = {True: "Should fit", False: "Does not fit", None: "Estimate"}[answer.fits]
     if answer.tight:
         verdict += ", but it is tight" if answer.fits else ", though it is close"
-    return f"{_warning(answer)}{verdict}: {_what_decides(answer, answer.setup)}"
+    return verdict
 
 
 def _what_decides(prediction: Prediction, setup: Setup) -> str:
@@ -56,15 +68,20 @@ def _device_load(prediction: Prediction, setup: Setup) -> float:
 
 def _host_memory(prediction: Prediction, setup: Setup) -> str:
     limit = format_size(setup.host_memory_bytes or 0)
-    return f"the host needs {format_size(prediction.host_peak_bytes)} per node, limit {limit}"
+    training = prediction.without_save().host_peak_bytes
+    needs = f"{format_size(prediction.host_peak_bytes)} per node"
+    if prediction.host_peak_phase == "save":
+        needs += f" to save a checkpoint and {format_size(training)} to train"
+    return f"the host needs {needs}, limit {limit}"
 
 
 def estimate_sections(answer: EstimateAnswer) -> list[Section]:
     """Gives what stands under an estimate's headline."""
     setup = answer.setup
-    base = "from the stock ZeRO-3 config" if setup.base_is_stock else "your config"
+    base = _whose_config(setup)
     job = [describe_setup(setup), f"{answer.trainable_parameters:,} trainable", f"{base}: {describe(answer.knobs)}"]
     sections = [
+        what_was_modelled(setup, answer.left_out),
         wider_space(answer),
         Section("Job", job),
         Section("The peak is made of", _made_of(answer)),
@@ -76,6 +93,12 @@ def estimate_sections(answer: EstimateAnswer) -> list[Section]:
         Section("Notes", [*_notes(setup), *_on_caveats([answer]), *_on_cost(answer), *other_notes(answer)]),
     ]
     return without_empty(sections)
+
+
+def _whose_config(setup: Setup) -> str:
+    if setup.script:
+        return "your script's config"
+    return "from the stock ZeRO-3 config" if setup.base_is_stock else "your config"
 
 
 def _advice_title(prediction: Prediction) -> str:
@@ -112,16 +135,22 @@ def _speed(answer: EstimateAnswer) -> list[str]:
 
 def plan_headline(answer: PlanAnswer) -> str:
     """Says what the plan found."""
+    doubt = f", {NOT_ALL_MODELLED}" if answer.left_out else ""
+    return f"{_warning(answer)}{_what_was_found(answer)}{doubt}{_on_a_full_host(answer)} (predicted, not measured)"
+
+
+def _what_was_found(answer: PlanAnswer) -> str:
     if answer.comparison:
-        return f"{_warning(answer)}{comparison_headline(answer)}{_on_a_full_host(answer)} (predicted, not measured)"
+        return comparison_headline(answer)
     if not answer.shortlist:
-        return f"Nothing in this space should fit{_on_a_full_host(answer)} (predicted, not measured)"
+        return "Nothing in this space fits as modelled" if answer.left_out else "Nothing in this space should fit"
+    fit = "may fit" if answer.left_out else "should fit"
     found = {
-        "gpus": f"The fewest devices that should fit: {answer.gpus}",
-        "seq_len": f"The longest sequence that should fit: {answer.seq_len}",
-        None: "Configs that should fit",
+        "gpus": f"The fewest devices that {fit}: {answer.gpus}",
+        "seq_len": f"The longest sequence that {fit}: {answer.seq_len}",
+        None: f"Configs that {fit}",
     }
-    return f"{_warning(answer)}{found[answer.find]} (predicted, not measured)"
+    return found[answer.find]
 
 
 def _on_a_full_host(answer: PlanAnswer) -> str:
@@ -133,10 +162,10 @@ def _on_a_full_host(answer: PlanAnswer) -> str:
 def plan_sections(answer: PlanAnswer) -> list[Section]:
     """Gives what stands under a plan's headline."""
     setup = answer.setup
-    sections = [*comparison_sections(answer), wider_space(answer)]
+    sections = [what_was_modelled(setup, answer.left_out), *comparison_sections(answer), wider_space(answer)]
     sections.append(Section("Job", [describe_setup(setup)], Place.TERMINAL_ONLY))
     for number, entry in enumerate(answer.shortlist, 1):
-        title = f"{number}. Predicted {_speed_and_fit(entry)}"
+        title = f"{number}. Predicted {_speed_and_fit(entry)}{_against_the_first(entry, answer.shortlist[0])}"
         sections.append(Section(title, _entry(entry, answer), Place.TERMINAL_ONLY))
     if answer.baseline:
         sections.append(_baseline(answer.baseline, answer))
@@ -155,6 +184,13 @@ def _speed_and_fit(entry: Prediction) -> str:
     if entry.tight:
         text += ", a tight fit"
     return text
+
+
+def _against_the_first(entry: Prediction, first: Prediction) -> str:
+    """Says why a config that is faster does not lead."""
+    ratio = entry.predicted_tokens_per_s / first.predicted_tokens_per_s
+    is_held_back = entry.tight and not first.tight and ratio > 1
+    return f": {ratio:.2f}x the speed of the first, if a trial shows that it fits" if is_held_back else ""
 
 
 def _baseline(baseline: Prediction, answer: PlanAnswer) -> Section:

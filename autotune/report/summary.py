@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from autotune.knobs.families.optimizer import OPTIMIZER
 from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.registry import KNOBS, describe, show_value
+from autotune.report.modelled import model_label, modelled_lines
+from autotune.report.saving import save_warning
 from autotune.spec.data import Candidate, Value
 from autotune.spec.deepspeed_keys import ZERO
 from autotune.spec.notes import HasNotes, Note, NoteKind, notes_of
@@ -19,12 +21,14 @@ from autotune.spec.stop import TOLD_IN_SENTENCES
 from autotune.spec.units import format_size
 
 CPU_WARNING = "Measured on CPU ranks. A CPU result does not carry over to a GPU: tune again on the GPUs you train on."
+NOT_ALL_MODELLED = "but part of the job is not modelled"
 _MIN_MEMORY_EFFECT = 0.01  # a share of the winner's peak; a smaller difference is not worth a reader's attention
 
 
 class Place(enum.Enum):
     """A place says where a page puts a section. The terminal prints them all, in their order."""
 
+    FIRST = enum.auto()  # right under the headline
     TOP = enum.auto()  # it is part of the answer
     BELOW = enum.auto()  # under the charts and the table
     TERMINAL_ONLY = enum.auto()  # the page shows the same in its heading, a chart or the table
@@ -44,6 +48,11 @@ def without_empty(sections: list[Section]) -> list[Section]:
     return [section for section in sections if section.lines]
 
 
+def what_was_modelled(setup: Setup, left_out: list[str]) -> Section:
+    """Gives the section that every answer starts with."""
+    return Section("Modelled", modelled_lines(setup, left_out), Place.FIRST)
+
+
 def describe_setup(setup: Setup) -> str:
     """Says in one line what is trained, and on what."""
     ranks = setup.dims.ranks
@@ -54,7 +63,7 @@ def describe_setup(setup: Setup) -> str:
     else:
         devices = f"{ranks} CPU rank"
     return (
-        f"{setup.model_name} ({setup.facts.parameters:,} parameters) on {devices}, {setup.precision}, "
+        f"{model_label(setup)} ({setup.facts.parameters:,} parameters) on {devices}, {setup.precision}, "
         f"sequence length {setup.seq_len}, global batch {setup.global_batch}"
     )
 
@@ -83,7 +92,7 @@ def other_notes(answer: HasNotes) -> list[str]:
 
 
 def wider_space(answer: HasNotes) -> Section:
-    """Gives the section on what the space `wide` would bring, which comes first."""
+    """Gives the section on what the space `wide` would bring, which comes before the job's own figures."""
     lines = [note.text for note in notes_of(answer) if note.kind is NoteKind.WIDER_SPACE]
     return Section("Beyond this space (predicted)", lines, Place.TOP)
 
@@ -96,6 +105,8 @@ def phase_name(phase: str | None) -> str:
 def headline(outcome: Outcome) -> str:
     """Gives a run's answer in one line. A change of the optimizer's algorithm comes before all else."""
     best = outcome.best
+    if not best and outcome.status == "nothing_fits" and outcome.left_out:
+        return f"Nothing fits as modelled, {NOT_ALL_MODELLED}"
     if not best:
         return {"nothing_fits": "Nothing fits", "failed": "No answer"}.get(outcome.status, "No answer yet")
     title = "Best config" if outcome.status == "ok" else "Best config so far"
@@ -109,6 +120,7 @@ def sections(outcome: Outcome) -> list[Section]:
     setup = outcome.setup
     found = [wider_space(outcome)]
     if setup:
+        found.insert(0, what_was_modelled(setup, outcome.left_out))
         found.append(Section("Job", [describe_setup(setup)], Place.TERMINAL_ONLY))
     if outcome.best and setup:
         found += _about_the_winner(outcome, outcome.best, setup)
@@ -127,9 +139,11 @@ def sections(outcome: Outcome) -> list[Section]:
 
 def _about_the_winner(outcome: Outcome, best: Best, setup: Setup) -> list[Section]:
     baseline_knobs = outcome.baseline.knobs if outcome.baseline else {}
+    on_saving = save_warning(best.estimate, setup) if best.estimate else None
     effects = [describe_effect(effect, best.peak_bytes or 0) for effect in outcome.effects]
     return [
         Section("Memory", _memory(best, setup)),
+        Section("Saving (predicted)", [on_saving] if on_saving else [], Place.TOP),
         Section("Changed", describe_changes(best.knobs, baseline_knobs), Place.TOP),
         Section("Set outside the config", best.outside_config, Place.TOP),
         Section("Which knob matters", effects),

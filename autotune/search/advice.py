@@ -1,90 +1,115 @@
-"""What to do about a config that does not fit, or only just."""
+"""What to do about a config that does not fit, or only just: the cause, the remedies, and the memory that would do."""
 
-import contextlib
-
-from autotune.knobs.families.allocator import EXPANDABLE_SEGMENTS
-from autotune.knobs.families.zero import ZERO_STAGE
-from autotune.knobs.registry import KNOBS
+from autotune.knobs.families.zero import FIRST_STAGE_THAT_SHARDS, ZERO_STAGE
 from autotune.knobs.space import Space
 from autotune.predict import fit
-from autotune.search import frontier
-from autotune.search.explorer import Estimating
-from autotune.search.gathered import gathered_bytes, held_experts
-from autotune.search.starting_points import leanest
-from autotune.spec.allocator import expands_segments
-from autotune.spec.errors import BadInput
+from autotune.report.remedies import describe_remedy, what_would_do
+from autotune.report.saving import leaner_saves, save_warning
+from autotune.search.changes import only_the_host_lacks_room
+from autotune.search.frontier import Respace
+from autotune.search.gathered import held_experts, holds_experts
+from autotune.search.remedies import RemedySearch
+from autotune.search.screening import Screening
+from autotune.search.what_would_fit import Verdict, what_would_fit
 from autotune.spec.estimate import CATEGORY_NAMES, GROW_WITH_THE_BATCH, Estimate
-from autotune.spec.parallel import SEQUENCE_PARALLEL
+from autotune.spec.remedy import Remedy
 from autotune.spec.setup import Setup
 from autotune.spec.units import format_size
 
-_USUAL_LORA_RANK = 8  # PEFT's default
-_FIRST_STAGE_THAT_SHARDS = {"parameters": 3, "gradients": 2, "optimizer_state": 1}
+
+class Advice:
+    """The advice for one config. Its dry runs can be stopped at any time, and it then gives what it has checked."""
+
+    def __init__(self, space: Space, respace: Respace, screening: Screening, estimate: Estimate) -> None:
+        self._space, self._respace, self._screening = space, respace, screening
+        self._estimate, self._setup = estimate, space.setup
+        self._search = RemedySearch(space, respace, screening, estimate)
+        self._other_jobs: list[Verdict] = []
+        self._is_a_miss = False  # in a run, a trial may have run out where the dry run has room
+        self.shared_run = self._search.shared_run
+
+    def for_one_config(self) -> None:
+        """Looks for remedies, unless the config has room and holds no more than it needs."""
+        if self._is_needed():
+            self._search.search()
+
+    def for_a_first_config(self) -> None:
+        """Does so for the best of a plan. Its space has been searched, so single changes are all that is tried."""
+        if self._is_needed():
+            self._search.search_the_config_alone()
+
+    def where_nothing_fits(self, global_batch: int | None) -> None:
+        """Finds the changes of the job with which something would fit, and then the knobs that its space lacks."""
+        self._is_a_miss = True
+        estimating = self._screening.for_a_verdict
+        for verdict in what_would_fit(self._space, self._respace, estimating, global_batch, self._estimate):
+            self._other_jobs.append(verdict)
+        if fit.share_of_limit(self._estimate, self._setup) > 1:
+            self._search.search_the_config_alone()
+
+    def remedies(self) -> list[Remedy]:
+        """Gives the remedies that the lines name, in their order."""
+        return [remedy for _, remedy in self._verdicts() if remedy]
+
+    def lines(self) -> list[str]:
+        """Gives the cause, the remedies, and how much memory would do."""
+        estimate, setup = self._estimate, self._setup
+        if not self._is_needed():
+            return []
+        is_short = self._is_a_miss or needs_room(estimate, setup)
+        causes = what_dominates(estimate, setup) if is_short else held_experts(estimate, setup)
+        remedies = [line for line, _ in self._verdicts()]
+        return causes + remedies + _on_a_script(self.remedies(), setup) + what_would_do(estimate, setup)
+
+    def _is_needed(self) -> bool:
+        return self._is_a_miss or needs_room(self._estimate, self._setup) or holds_experts(self._estimate, self._setup)
+
+    def _verdicts(self) -> list[Verdict]:
+        found = self._search.remedies() if self._is_needed() else []
+        return [*((describe_remedy(remedy, self._setup), remedy) for remedy in found), *self._other_jobs]
+
+
+def needs_room(estimate: Estimate, setup: Setup) -> bool:
+    """Tells whether a config does not fit, is tight, or makes the allocator retry."""
+    return fit.share_of_limit(estimate, setup) > fit.TIGHT_SHARE or fit.is_slowed_by_retries(estimate)
 
 
 def what_dominates(estimate: Estimate, setup: Setup) -> list[str]:
-    """Names the largest part of the peak, and what would shrink it."""
-    if fit.host_load(estimate, setup) >= min(1, fit.share_of_limit(estimate, setup)) > 0:
-        return [f"The host needs {format_size(estimate.host_peak_bytes)}. Offload less, or use more nodes."]
+    """Names what takes the memory that is lacking."""
+    on_the_host = _on_the_host(estimate, setup)
+    if only_the_host_lacks_room(estimate, setup):
+        return on_the_host
     category, size = max(estimate.made_of.items(), key=lambda item: item[1])
-    share = size / estimate.peak_bytes
-    lines = [f"The largest part is {CATEGORY_NAMES[category]}: {format_size(size)}, or {share:.0%}."]
-    about_experts = held_experts(estimate, setup)
-    remedies = _remedies(category, estimate, setup)
-    if remedies and not (about_experts and category == "parameters"):
-        lines.append(f"That shrinks with: {'; '.join(remedies)}.")
+    largest = (
+        f"The largest part is {CATEGORY_NAMES[category]}: {format_size(size)}, or {size / estimate.peak_bytes:.0%}."
+    )
     if category in GROW_WITH_THE_BATCH:
-        lines.append(_on_more_gpus(category, estimate, setup))
-    return lines + about_experts + _on_fragmentation(estimate, setup) + _unsharded(estimate, setup)
+        largest += " More GPUs alone do not shrink that, because each holds its own micro batch."
+    causes = held_experts(estimate, setup) + _on_fragmentation(estimate, setup) + _unsharded(estimate, setup)
+    return [largest, *causes, *on_the_host]
 
 
-def to_gain_room(estimate: Estimate, setup: Setup) -> list[str]:
-    """Says how a config that should fit, but is tight or makes the allocator retry, would get room."""
-    needs_room = fit.is_tight(estimate, setup) or fit.is_slowed_by_retries(estimate)
-    return what_dominates(estimate, setup) if needs_room else []
+def _on_the_host(estimate: Estimate, setup: Setup) -> list[str]:
+    if fit.host_load(estimate, setup) <= fit.TIGHT_SHARE:
+        return []
+    lines = list(filter(None, [save_warning(estimate, setup)]))
+    training = estimate.without_save()
+    if fit.host_load(training, setup) > fit.TIGHT_SHARE:
+        lines.append(f"In training, the host needs {format_size(training.host_peak_bytes)} per node.")
+    return lines + leaner_saves(estimate, setup)
 
 
 def _on_fragmentation(estimate: Estimate, setup: Setup) -> list[str]:
-    """Names the allocator's setting where the tensors themselves have room."""
-    has_room = estimate.peak_bytes <= (fit.room_for_tensors(setup) or 0)
-    is_on = expands_segments(EXPANDABLE_SEGMENTS.settings(estimate.knobs, setup))
-    if not has_room or is_on or EXPANDABLE_SEGMENTS.why_not(True, setup):
+    lost = fit.fragmentation(estimate, setup)
+    if not estimate.peak_bytes <= (fit.room_for_tensors(setup) or 0) < estimate.peak_bytes + lost:
         return []
-    if fit.share_of_limit(estimate, setup) > 1:
-        return [f"The tensors alone would fit. {EXPANDABLE_SEGMENTS.name}=true loses less memory between them."]
-    lost = format_size(fit.fragmentation(estimate, setup))
-    return [f"The allocator loses at least {lost} between the tensors, and less with {EXPANDABLE_SEGMENTS.name}=true."]
-
-
-def _on_more_gpus(category: str, estimate: Estimate, setup: Setup) -> str:
-    line = "More GPUs alone do not help, because each holds its own micro batch."
-    if category in KNOBS[SEQUENCE_PARALLEL].remedies(estimate.knobs, setup):
-        line += f" With {SEQUENCE_PARALLEL} they do, because it splits each sequence among them."
-    return line
-
-
-def _remedies(category: str, estimate: Estimate, setup: Setup) -> list[str]:
-    remedies = []
-    for knob in KNOBS.values():
-        remedy = knob.remedies(estimate.knobs, setup).get(category)
-        if remedy:
-            remedies.append(remedy)
-    if category in GROW_WITH_THE_BATCH:
-        remedies.append("a shorter sequence")
-    is_mostly_gathered = category == "parameters" and 2 * gathered_bytes(estimate, setup) > estimate.made_of[category]
-    if _is_sharded(category, ZERO_STAGE.of(estimate.knobs)) and not is_mostly_gathered:
-        remedies.append("more GPUs")
-    return remedies
-
-
-def _is_sharded(category: str, stage: int) -> bool:
-    return category in _FIRST_STAGE_THAT_SHARDS and stage >= _FIRST_STAGE_THAT_SHARDS[category]
+    return [f"The tensors alone would fit, but the allocator loses {format_size(lost)} between them."]
 
 
 def _unsharded(estimate: Estimate, setup: Setup) -> list[str]:
     """Says so where what this stage leaves whole on every device is too much by itself."""
     stage = ZERO_STAGE.of(estimate.knobs)
-    whole = [category for category in ("parameters", "gradients") if not _is_sharded(category, stage)]
+    whole = [category for category in ("parameters", "gradients") if stage < FIRST_STAGE_THAT_SHARDS[category]]
     size = sum(estimate.made_of.get(category, 0) for category in whole)
     room = fit.room_for_tensors(setup)
     if setup.dims.shards == 1 or not room or size <= room:
@@ -95,37 +120,11 @@ def _unsharded(estimate: Estimate, setup: Setup) -> list[str]:
     ]
 
 
-def what_would_fit(
-    space: Space, respace: frontier.Respace, estimating: Estimating, global_batch: int | None
-) -> list[str]:
-    """Says which changes would let a job fit where nothing does. `global_batch` is None if it grows with the ranks."""
-    setup, lines = space.setup, []
-
-    def fits(**changes: object) -> bool:
-        return frontier.fits_with(respace, estimating, **changes)
-
-    wider = frontier.changed_space(respace, space="low_memory", set={})
-    is_wider = wider and wider.identity(leanest(wider, 3)) != space.identity(leanest(space, 3))
-    if is_wider and fits(space="low_memory", set={}):
-        means = "stage 3 and checkpointing" if setup.on_cpu else "stage 3, checkpointing and offload"
-        lines.append(f"A wider search should fit, with {means}: --space low_memory, and no --set.")
-
-    counts = frontier.gpu_counts(respace, global_batch, setup.card.per_node)
-    larger_counts = [count for count in counts if count > setup.dims.ranks]
-    gpus = frontier.fewest_gpus(larger_counts, lambda count: fits(gpus=count))
-    if gpus:
-        lines.append(f"{gpus} devices should fit.")
-    elif larger_counts:
-        lines.append(f"More devices do not help: even {larger_counts[-1]} should not fit.")
-
-    seq_len = frontier.longest_sequence(setup.seq_len, lambda length: fits(seq_len=length))
-    if not seq_len:
-        lines.append("A shorter sequence does not help.")
-    elif seq_len < setup.seq_len:
-        lines.append(f"A sequence length of {seq_len} should fit.")
-
-    if setup.model and not setup.script and not setup.lora:
-        with contextlib.suppress(BadInput):  # PEFT has no default targets for some models
-            if fits(lora_rank=_USUAL_LORA_RANK):
-                lines.append(f"LoRA should fit, though it trains only adapters: --lora-rank {_USUAL_LORA_RANK}.")
-    return lines
+def _on_a_script(remedies: list[Remedy], setup: Setup) -> list[str]:
+    if not setup.script or not remedies:
+        return []
+    line = "Our options only try a change out. To train with it, make it in your own command and files."
+    length_name = setup.script.survey.length_limit_name
+    if length_name and any("seq_len" in remedy.job for remedy in remedies):
+        line += f" There, the sequence length is {length_name}."
+    return [line]

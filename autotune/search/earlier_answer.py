@@ -59,10 +59,14 @@ def _kept_without_a_winner(earlier: Outcome, outcome: Outcome) -> Config:
         kept["status"] = "nothing_fits"
     if outcome.closest and outcome.closest.number == earlier.closest.number:
         kept["timeline"] = outcome.timeline or earlier.timeline
-        kept["advice"] = max(outcome.advice, earlier.advice, key=len)
+        kept |= _advice_of(max(outcome, earlier, key=lambda each: len(each.advice)))
     elif earlier.status == "nothing_fits" and (outcome.status != "nothing_fits" or not outcome.advice):
-        kept |= {"closest": earlier.closest, "timeline": earlier.timeline, "advice": earlier.advice}
+        kept |= {"closest": earlier.closest, "timeline": earlier.timeline, **_advice_of(earlier)}
     return kept
+
+
+def _advice_of(outcome: Outcome) -> Config:
+    return {"advice": outcome.advice, "remedies": outcome.remedies}
 
 
 def _ran(outcome: Outcome) -> set[int]:

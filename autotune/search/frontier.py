@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from autotune.knobs.space import Space
 from autotune.search.expandable import with_expandable_segments
-from autotune.search.explorer import Estimating
+from autotune.search.screening import Estimating
 from autotune.search.starting_points import leanest_that_fits
 from autotune.spec.data import Candidate
 from autotune.spec.errors import BadInput
@@ -30,15 +30,18 @@ def changed_space(respace: Respace, **changes: object) -> Space | None:
 def fits_with(respace: Respace, estimating: Estimating, **changes: object) -> bool:
     """Tells whether the leanest candidate of the changed job should fit."""
     space = changed_space(respace, **changes)
-    if not space:
-        return False
+    return bool(space and leanest_fit(space, estimating))
+
+
+def leanest_fit(space: Space, estimating: Estimating) -> Estimate | None:
+    """Gives the estimate of a space's leanest candidate, if that should fit."""
 
     def look(candidate: Candidate) -> Estimate | NoEstimate:
         estimate = estimating(space.setup, candidate)
         again = with_expandable_segments(space, estimate) if isinstance(estimate, Estimate) else None
         return estimating(space.setup, again) if again else estimate
 
-    return bool(leanest_that_fits(space, look))
+    return leanest_that_fits(space, look)
 
 
 def gpu_counts(respace: Respace, global_batch: int | None, per_node: int) -> list[int]:

@@ -70,7 +70,7 @@ class FullRuns:
             return screened
         if identity in self._runs:
             exact = self.exact_of(screened)
-            figures = {"least_memory_bytes", "host_peak_bytes"}
+            figures = {"least_memory_bytes", *(name for name in Estimate.model_fields if name.startswith("host_"))}
             return screened.model_copy(update=exact.model_dump(include=figures)) if exact else None
         needed = fit.least_memory(screened, self._space.setup) + self._missed_bytes.get(way_of(screened), 0)
         return screened.model_copy(update={"least_memory_bytes": needed})
@@ -85,10 +85,10 @@ class FullRuns:
         unknown = [each for each in self._explorer.found.values() if way_of(each) not in self._missed_bytes]
         hopeful = [each.model_copy(update={"least_memory_bytes": each.peak_bytes + outside}) for each in unknown]
         best = next(iter(self._ranking.shortlist(list(filter(self._is_waiting, hopeful)))), None)
-        return best if best and (not first or self._ranking.is_faster(best, first)) else None
+        return best if best and (not first or self._ranking.is_better(best, first)) else None
 
     def check_the_shortlist(self, first: Estimate | None, trials: int | None) -> None:
-        """Goes on until the shortlist has been run, or enough has been and something fits.
+        """Goes on until the shortlist has been run, or enough has been and something fits, with room if any may.
 
         A config that needs more than it seemed to makes way for the next, which is then run too.
         """
@@ -99,7 +99,7 @@ class FullRuns:
             keeping = list(filter(self._ranking.keeps_algorithm, waiting))
             if self.count < most_runs:
                 self.run(waiting[: most_runs - self.count])
-            elif not fitting:
+            elif not fitting or (all(map(self._ranking.is_tight, fitting)) and not self._ranking.is_tight(waiting[0])):
                 self.run(waiting[:1])
             elif keeping and not any(map(self._ranking.keeps_algorithm, fitting)):
                 self.run(keeping[:1])

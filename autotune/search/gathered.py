@@ -14,6 +14,7 @@ from autotune.knobs.families.zero import (
     PREFETCH_BUCKET_SIZE,
     ZERO_STAGE,
 )
+from autotune.spec.data import Candidate
 from autotune.spec.estimate import Estimate
 from autotune.spec.setup import Setup
 from autotune.spec.units import format_size
@@ -28,20 +29,29 @@ def gathered_bytes(estimate: Estimate, setup: Setup) -> int:
     return max(0, estimate.made_of.get("parameters", 0) - shard * setup.value_bytes)
 
 
+def holds_experts(estimate: Estimate, setup: Setup) -> bool:
+    """Tells whether the backward pass keeps the experts gathered."""
+    if not setup.facts.expert_blocks or CHECKPOINTING.every(estimate.knobs) == 1:
+        return False
+    return gathered_bytes(estimate, setup) > _most_that_the_knobs_keep(estimate, setup) * setup.value_bytes
+
+
 def held_experts(estimate: Estimate, setup: Setup) -> list[str]:
-    """Names the cause and the cure if the backward pass keeps the experts gathered. Otherwise it gives no lines."""
-    knobs, gathered = estimate.knobs, gathered_bytes(estimate, setup)
-    if not setup.facts.expert_blocks or CHECKPOINTING.every(knobs) == 1:
+    """Names the cause if the experts are kept gathered. Otherwise it gives no lines."""
+    if not holds_experts(estimate, setup):
         return []
-    if gathered <= _most_that_the_knobs_keep(estimate, setup) * setup.value_bytes:
-        return []
-    cures = [] if CHECKPOINTING.why_not(True, setup) else [f"{CHECKPOINTING.name}=true"]
-    cures += filter(None, [EXPERT_PARALLEL.remedies({EXPERT_PARALLEL.name: 1} | knobs, setup).get("parameters")])
-    cause = (
-        f"Stage 3 leaves {format_size(gathered)} of parameters gathered on every device, because the backward pass "
-        "keeps a view of each layer's experts. Neither more GPUs nor stage 3's own sizes free those."
-    )
-    return [cause, f"That shrinks with: {'; '.join(cures)}."] if cures else [cause]
+    return [
+        f"Stage 3 leaves {format_size(gathered_bytes(estimate, setup))} of parameters gathered on every device, "
+        "because the backward pass keeps a view of each layer's experts. "
+        "Neither more GPUs nor stage 3's own sizes free those."
+    ]
+
+
+def cures_for_held_experts(estimate: Estimate, setup: Setup) -> list[Candidate]:
+    """Gives the knobs with which autograd keeps no such views, or fewer."""
+    cures: list[Candidate] = [{CHECKPOINTING.name: True}]
+    size = EXPERT_PARALLEL.remedies(estimate.knobs, setup).get("parameters")
+    return [*cures, {EXPERT_PARALLEL.name: size}] if size else cures
 
 
 def _most_that_the_knobs_keep(estimate: Estimate, setup: Setup) -> int:

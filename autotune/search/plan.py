@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from autotune.knobs.families.compile import COMPILE
 from autotune.knobs.space import Space, cannot_run_note
 from autotune.predict import fit
-from autotune.search.advice import to_gain_room, what_dominates, what_would_fit
+from autotune.search.advice import Advice
 from autotune.search.budget import Budget, Stopped
 from autotune.search.explorer import Explorer
 from autotune.search.frontier import Respace
@@ -43,10 +43,10 @@ def plan_in(
     advises_wide: bool = False,
     progress: Callable[[PlanProgress], None] = lambda _: None,
 ) -> PlanAnswer:
-    """Searches a space on dry runs. `respace` and `global_batch` are as `what_would_fit` takes them."""
+    """Searches a space on dry runs. `respace` and `global_batch` are for the advice."""
     if not space.can_run:
         raise BadInput(f"Every config in this space is invalid: {space.invalid[-1][1]}.")
-    plan = _Plan(space, screening, budget, progress)
+    plan = _Plan(space, respace, screening, budget, progress)
     steps: list[tuple[str, Callable[[], None]]] = [
         ("screening the space", plan.explore),
         ("changing one knob at a time", plan.improve_the_first),
@@ -55,7 +55,7 @@ def plan_in(
     ]
     if advises_wide:
         steps.append(("looking at --space wide", plan.look_at_wide))
-    steps.append(("working out advice", functools.partial(plan.advise, respace, global_batch)))
+    steps.append(("working out advice", functools.partial(plan.advise, global_batch)))
     with contextlib.suppress(Stopped):  # what was found by then is an answer too
         while steps:
             plan.activity, step = steps[0]
@@ -68,13 +68,20 @@ class _Plan:
     """A plan under way. Each of its steps adds to what it knows, and it can answer after any of them."""
 
     def __init__(
-        self, space: Space, screening: Screening, budget: Budget, progress: Callable[[PlanProgress], None]
+        self,
+        space: Space,
+        respace: Respace,
+        screening: Screening,
+        budget: Budget,
+        progress: Callable[[PlanProgress], None],
     ) -> None:
         self.activity = ""
         self._space, self._setup, self._budget, self._progress = space, space.setup, budget, progress
         self._screening = dataclasses.replace(screening, on_dry_run=self._report)
         self._load = functools.partial(fit.share_of_limit, setup=space.setup)
-        self._explorer = Explorer(space, self._screening.rough, self._load, host_cores, budget.check)
+        self._respace = respace
+        self._aim = 1.0  # the share of the limit that the explorer stays within
+        self._explorer = Explorer(space, self._screening.rough, self._load_by_the_aim, host_cores, budget.check)
         self._full_runs = FullRuns(self._explorer, self._screening.exact, host_cores)
         self._alternatives = Alternatives(self._explorer)
         self._ranking = Ranking(space)
@@ -83,12 +90,15 @@ class _Plan:
         self._is_checked = False
         self._baseline: Prediction | None = None
         self._on_wide: list[Note] = []
-        self._what_would_fit: list[str] = []
+        self._advice: Advice | None = None
 
     def explore(self) -> None:
         """Finds what fits under each stage, and refines the leaders for as long as the budget has dry runs."""
         explorer, space = self._explorer, self._space
         explorer.first_pass(extrapolates=not self._setup.on_cpu)
+        if self._is_led_by_a_tight_one():  # then the configs that have room are yet to be explored
+            self._aim = fit.TIGHT_SHARE
+            explorer.first_pass(extrapolates=not self._setup.on_cpu)
         explorer.look_at(roomier(space, self._ranking.shortlist(self._found())))
         # Where dry runs are dear enough to be screened, they are better spent on one knob at a time.
         is_screened = any(estimate.is_rough for estimate in self._found())
@@ -133,10 +143,14 @@ class _Plan:
         """Finds out what the space `wide` would bring."""
         self._on_wide = advice_on_wide(self._space, self._found(), self._screening.rough)
 
-    def advise(self, respace: Respace, global_batch: int | None) -> None:
-        """Where nothing fits, finds the changes of the job with which something would."""
-        if self._found() and not self._shortlist() and not self._full_runs.failures:
-            self._what_would_fit = what_would_fit(self._space, respace, self._screening.for_a_verdict, global_batch)
+    def advise(self, global_batch: int | None) -> None:
+        """Finds the changes that would give the first config room, or else those with which something would fit."""
+        if shortlist := self._shortlist():
+            self._advice = self._advice_for(shortlist[0])
+            self._advice.for_a_first_config()
+        elif self._found() and not self._full_runs.failures:
+            self._advice = self._advice_for(self._closest())
+            self._advice.where_nothing_fits(global_batch)
 
     def answer(self, unfinished: list[str]) -> PlanAnswer:
         """Gives what is known. `unfinished` names the steps that were cut short."""
@@ -148,7 +162,7 @@ class _Plan:
         _check_something_was_found(self._explorer)
         shortlist = [prediction_of(marked_if_rough(estimate), setup) for estimate in entries]
         closest = None if shortlist else self._closest()
-        advice = what_dominates(closest, setup) + self._what_would_fit if closest else to_gain_room(entries[0], setup)
+        advice = self._advice or self._advice_for(closest or entries[0])
         notes = _notes(self._space, shortlist, failures=len(self._explorer.failed) + len(self._full_runs.failures))
         notes += self._on_wide + _notes_on_stopping(self._budget, unfinished)
         return PlanAnswer(
@@ -162,12 +176,23 @@ class _Plan:
             effects=self._alternatives.effects(entries[0]) if entries else [],
             dry_runs=len(self._explorer.found) + self._full_runs.count,
             setup=setup,
-            advice=advice,
+            advice=advice.lines(),
+            remedies=advice.remedies(),
             **note_fields(notes),
         )
 
     def _found(self) -> list[Estimate]:
         return list(self._explorer.found.values())
+
+    def _load_by_the_aim(self, estimate: Estimate) -> float:
+        return self._load(estimate) / self._aim
+
+    def _is_led_by_a_tight_one(self) -> bool:
+        fastest = min(self._ranking.fitting(self._found()), key=lambda each: each.step_seconds, default=None)
+        return bool(fastest and fit.is_tight(fastest, self._setup))
+
+    def _advice_for(self, estimate: Estimate) -> Advice:
+        return Advice(self._space, self._respace, self._screening, estimate)
 
     def _refine(self, dry_runs: int) -> None:
         explorer = self._explorer
@@ -197,7 +222,7 @@ class _Plan:
 
     def _report(self) -> None:
         self._dry_runs += 1
-        best = min(self._ranking.fitting(self._found()), key=self._ranking.seconds, default=None)
+        best = min(self._ranking.fitting(self._found()), key=self._ranking.rank, default=None)
         self._progress(PlanProgress(self.activity, self._dry_runs, best))
 
 

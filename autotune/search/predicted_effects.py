@@ -68,7 +68,7 @@ class Alternatives:
         return None
 
     def _would_gain(self, leader: Estimate, other: Estimate) -> bool:
-        return bool(self._ranking.fitting([other])) and self._ranking.is_faster(other, leader)
+        return bool(self._ranking.fitting([other])) and self._ranking.is_better(other, leader)
 
     def _alternatives(self, leader: Estimate) -> dict[str, Candidate]:
         return predictable_alternatives(self._space, leader.knobs, [])

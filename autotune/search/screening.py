@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from autotune.predict import fit
-from autotune.search.explorer import Estimating
 from autotune.spec.data import Candidate
 from autotune.spec.estimate import Estimate, NoEstimate
 from autotune.spec.setup import Setup
+
+Estimating = Callable[[Setup, Candidate], Estimate | NoEstimate]
 
 _CLEAR_OF_THE_LIMIT = 0.15  # as a share of it; a miniature's peak is hardly ever that far off
 

@@ -25,6 +25,7 @@ from autotune.spec.units import format_size
 _MAX_DRY_RUNS = 3
 _WORTH_SAYING = 1.05  # a smaller predicted speed-up is within the prediction's error
 _SMALLER_PEAK = 0.85  # of a config that fits already, where only that one config was asked about
+_WORTH_A_DRY_RUN = 0.99  # of the peak; a guess may fit only because it allows less for the allocator
 _STAGE_FOR_EXPERTS = 2  # experts that are spread need no gathering
 
 
@@ -111,7 +112,8 @@ class _Guesses:
         shrinking = activations if self._fused else activations + logits
         for size in self._values(SEQUENCE_PARALLEL) or [1]:
             guess = estimate.with_peak(others + shrinking // int(size))
-            if fit.share_of_limit(guess, self._setup) <= 1:
+            is_smaller = guess.peak_bytes < _WORTH_A_DRY_RUN * estimate.peak_bytes
+            if is_smaller and fit.share_of_limit(guess, self._setup) <= 1:
                 yield from self._valid(estimate, self._fused | _split(size))
 
     def _leanest(self, estimate: Estimate) -> Iterator[Guess]:

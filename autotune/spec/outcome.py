@@ -2,10 +2,13 @@
 
 from typing import Literal
 
+from pydantic import computed_field
+
 from autotune.spec.data import Candidate, Config, Data, Value
 from autotune.spec.estimate import Timeline
 from autotune.spec.notes import NoteKind
 from autotune.spec.record import Record
+from autotune.spec.remedy import Remedy
 from autotune.spec.setup import Setup
 from autotune.spec.stop import StopCause
 
@@ -68,9 +71,16 @@ class Outcome(Data):
     front: list[int] = []  # numbers of the trials on the speed-memory front
     closest: Closest | None = None  # where nothing fits
     advice: list[str] = []
+    remedies: list[Remedy] = []  # those of the advice
     timeline: Timeline | None = None  # of the winner, or else of the closest
     trials: list[Record] = []
     confirmation: list[Record] = []
     setup: Setup | None = None  # None if the run ended before the model and the hardware were known
     notes: list[str] = []
     note_kinds: list[NoteKind] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def left_out(self) -> list[str]:
+        """What the job has, and its trials or its dry runs lack."""
+        return self.setup.modelled.left_out if self.setup else []

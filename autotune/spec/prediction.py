@@ -2,10 +2,13 @@
 
 from typing import Literal
 
+from pydantic import computed_field
+
 from autotune.spec.data import Config, Data
 from autotune.spec.estimate import Estimate, Timeline
 from autotune.spec.notes import NoteKind
 from autotune.spec.outcome import FORMAT, Effect
+from autotune.spec.remedy import Remedy
 from autotune.spec.setup import Setup
 
 Ranking = Literal["speed", "cost", "seq_len"]
@@ -38,10 +41,17 @@ class EstimateAnswer(Prediction):
     measured: Literal[False] = False
     setup: Setup
     advice: list[str]  # where it does not fit, is tight, or holds far more than it seems to need
+    remedies: list[Remedy] = []  # those of the advice
     notes: list[str]
     note_kinds: list[NoteKind] = []
     tokens: int | None = None  # to train on
     price: float | None = None  # of a GPU hour
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def left_out(self) -> list[str]:
+        """What the job has and the figures lack. Unless it is empty, `fits` holds only for what was modelled."""
+        return _left_out(self.setup, self)
 
 
 class ComparedGpu(Data):
@@ -73,7 +83,7 @@ class PlanAnswer(Data):
     find: Literal["gpus", "seq_len"] | None = None
     gpus: int
     seq_len: int
-    shortlist: list[Prediction]  # predicted fastest first
+    shortlist: list[Prediction]  # the fastest that has room, and then the others by their predicted speed
     closest: Prediction | None  # where nothing fits
     baseline: Prediction | None = None  # None if it is invalid, cannot be dry-run, or the time ran out
     predicted_speed_up: float | None = None  # of the first config, over a baseline that should fit
@@ -84,6 +94,7 @@ class PlanAnswer(Data):
     is_cut_short: bool = False  # by its deadline, or by a signal
     setup: Setup
     advice: list[str]
+    remedies: list[Remedy] = []  # those of the advice
     notes: list[str]
     note_kinds: list[NoteKind] = []
     tokens: int | None = None  # to train on
@@ -92,7 +103,18 @@ class PlanAnswer(Data):
     comparison: list[ComparedGpu] = []
     ranked_by: Ranking | None = None
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def left_out(self) -> list[str]:
+        """What the job has and the figures of the first config lack, or else those of the closest."""
+        return _left_out(self.setup, self.shortlist[0] if self.shortlist else self.closest)
+
     @property
     def has_gaps(self) -> bool:
         """Whether something may yet fit on a compared GPU that has no plan."""
         return any(row.status in ("failed", "missing") for row in self.comparison)
+
+
+def _left_out(setup: Setup, prediction: Prediction | None) -> list[str]:
+    caveats = [prediction.caveat] if prediction and prediction.caveat else []
+    return [*setup.modelled.left_out, *caveats]

@@ -13,13 +13,14 @@ from autotune.knobs.families.batch import MICRO_BATCH
 from autotune.knobs.families.optimizer import FUSED_TORCH_ADAM, OPTIMIZER
 from autotune.knobs.space import Space
 from autotune.predict.cost import priced
-from autotune.search.budget import Budget
-from autotune.search.gathered import held_experts
+from autotune.search.advice import Advice
+from autotune.search.budget import Budget, Stopped
+from autotune.search.screening import Screening
 from autotune.search.verdict import notes_on_retries, prediction_of
 from autotune.search.wider import advice_on_wide
 from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, MICRO_BATCH_KEY
 from autotune.spec.errors import BadInput, RunFailed
-from autotune.spec.estimate import NoEstimate
+from autotune.spec.estimate import Estimate, NoEstimate
 from autotune.spec.notes import Note, NoteKind, note_fields
 from autotune.spec.optimizer_config import optimizer_of
 from autotune.spec.optimizers import ADAMW, change_of_algorithm, optimizer_in
@@ -35,38 +36,62 @@ def estimate_job(job: Job) -> EstimateAnswer:
     started = time.monotonic()
     budget = Budget(None, job.time, started=started)
 
+    has_answer = False
+
     def check_time() -> None:
-        if budget.stop_reason:
+        if has_answer:
+            budget.check()
+        elif budget.stop_reason:
             raise RunFailed("The time was up before the dry run had an answer. Give more --time.")
 
     with open_planner(read_in_time(job, started, one_config), check_time) as planner:
+        if job.command:
+            planner = planner.with_pins_as_baseline()
         space = planner.space()
-        reason = space.why_not(space.baseline)
-        if reason:
-            raise BadInput(f"This config is invalid: {reason}.")
-        found = planner.estimator(space.setup, space.baseline)
-        if isinstance(found, NoEstimate):
-            raise RunFailed(f"This config cannot be dry-run, so only a trial can tell whether it fits: {found.reason}")
-        other_optimizers = [_note_on_optimizer(planner, algorithm) for algorithm in job.optimizers]
-        wider = advice_on_wide(space, [found], planner.estimator, may_change_others=False)
-
-    from autotune.search.advice import to_gain_room, what_dominates  # which loads Optuna, so bad input comes first
+        found = _dry_run(planner, space)
+        has_answer = True
+        advice, later_notes = _advice_and_notes(job, planner, space, found)
 
     setup = space.setup
-    prediction = prediction_of(found, setup)
-    advice = what_dominates(found, setup) if prediction.fits is False else to_gain_room(found, setup)
     return EstimateAnswer(
-        **dict(priced(prediction, setup.dims.ranks, job.tokens, job.one_price)),
+        **dict(priced(prediction_of(found, setup), setup.dims.ranks, job.tokens, job.one_price)),
         setup=setup,
         tokens=job.tokens,
         price=job.one_price,
-        advice=advice or held_experts(found, setup),
-        **note_fields(_notes(job, space) + notes_on_retries(found, "This config") + wider + other_optimizers),
+        advice=advice.lines(),
+        remedies=advice.remedies(),
+        **note_fields(_notes(job, space) + notes_on_retries(found, "This config") + later_notes),
     )
+
+
+def _dry_run(planner: Planner, space: Space) -> Estimate:
+    reason = space.why_not(space.baseline)
+    if reason:
+        raise BadInput(f"This config is invalid: {reason}.")
+    found = planner.estimator(space.setup, space.baseline)
+    if isinstance(found, NoEstimate):
+        raise RunFailed(f"This config cannot be dry-run, so only a trial can tell whether it fits: {found.reason}")
+    return found
+
+
+def _advice_and_notes(job: Job, planner: Planner, space: Space, found: Estimate) -> tuple[Advice, list[Note]]:
+    """Makes the dry runs that follow the config's own, for as long as there is time."""
+    advice = Advice(space, planner.space, Screening(planner.estimator, planner.estimator.screen), found)
+    notes = []
+    try:
+        for algorithm in job.optimizers:
+            notes.append(_note_on_optimizer(planner, algorithm))
+        notes += advice_on_wide(space, [found], advice.shared_run, may_change_others=False)
+        advice.for_one_config()
+    except Stopped:
+        notes.append(Note(NoteKind.NO_EVIDENCE, "The time was up before all advice was dry-run. Give more --time."))
+    return advice, notes
 
 
 def one_config(job: Job) -> Inputs:
     """Gives the job whose baseline is the config to estimate."""
+    if job.command:  # its baseline comes from the script's survey, and only then can `set` go into it
+        return Inputs.read(job.model_copy(update={"space": {"knobs": {}}}))
     knobs = job.baseline | job.set
     changes = {"baseline": knobs, "set": {}, "space": {"knobs": {}}, "optimizers": []}
     inputs = Inputs.read(job.model_copy(update=changes), check_batch=False)

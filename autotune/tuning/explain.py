@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 from autotune.inputs.inputs import Inputs
 from autotune.launch.estimator import Estimator
-from autotune.search.advice import what_dominates, what_would_fit
+from autotune.search.advice import Advice
 from autotune.search.advisor import Advisor
 from autotune.search.answer import find_closest
 from autotune.search.confirm import Confirmation
 from autotune.search.effects import predictable_alternatives
+from autotune.search.screening import Screening
 from autotune.search.wider import advice_on_wide
 from autotune.spec.data import Candidate
 from autotune.spec.estimate import Timeline
@@ -23,8 +24,13 @@ class Explanation:
     """What the last dry runs add to the answer. It is filled in step by step, since the time may run out at any."""
 
     timeline: Timeline | None = None
-    advice: list[str] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    _advice: Advice | None = None
+
+    @property
+    def advice(self) -> list[str]:
+        """What is known so far of what would fit."""
+        return self._advice.lines() if self._advice else []
 
     def fill(self, inputs: Inputs, advisor: Advisor, estimator: Estimator, records: list[Record]) -> None:
         """Makes the dry runs. Those of the winner's alternatives stay with the advisor."""
@@ -41,15 +47,16 @@ class Explanation:
             self.notes = advice_on_wide(space, list(advisor.explorer.found.values()), estimator)
 
     def added_to(self, outcome: Outcome) -> Outcome:
-        """Gives the outcome with the timeline and the notes."""
-        return outcome.model_copy(update={"timeline": self.timeline, **note_fields(notes_of(outcome) + self.notes)})
+        """Gives the outcome with the timeline, the remedies of its advice, and the notes."""
+        remedies = self._advice.remedies() if self._advice and outcome.advice else []
+        notes = note_fields(notes_of(outcome) + self.notes)
+        return outcome.model_copy(update={"timeline": self.timeline, "remedies": remedies, **notes})
 
     def _advise(self, closest: Candidate, inputs: Inputs, advisor: Advisor, estimator: Estimator) -> None:
         estimate, setup = advisor.explorer.look(closest), advisor.space.setup
         if not estimate:
             return
         self.timeline = estimator.timeline(setup, closest)
-        self.advice = what_dominates(estimate, setup)
         # What the run filled in must stay as it is while one thing at a time is changed.
         as_it_ran = inputs.changed(
             memory=setup.memory_bytes,
@@ -58,5 +65,6 @@ class Explanation:
             seq_len=setup.seq_len,
             global_batch=setup.global_batch,
         )
-        planner = Planner(as_it_ran, setup.facts, setup.hardware, estimator)
-        self.advice += what_would_fit(advisor.space, planner.space, estimator, setup.global_batch)
+        planner = Planner(as_it_ran, setup.facts, setup.hardware, estimator, estimator.workers)
+        self._advice = Advice(advisor.space, planner.space, Screening(estimator, estimator.screen), estimate)
+        self._advice.where_nothing_fits(setup.global_batch)

@@ -61,9 +61,9 @@ class Attention(WordKnob):
         """Tells whether a candidate has the kernel that was written for Hopper."""
         return candidate.get(self.name) == _FLASH_3
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         if candidate.get(self.name) == "eager" and "sdpa" in setup.facts.attentions:
-            return {"activations": f"{self.name}=sdpa"}
+            return {"activations": "sdpa"}
         return {}
 
     def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:

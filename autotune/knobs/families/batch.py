@@ -22,6 +22,7 @@ class MicroBatch(Knob):
     default = 1
     key = MICRO_BATCH_KEY
     lean_value = 1
+    usual_saving = 0.7
     shows_in_counted_work = True
     is_main = True
 
@@ -47,9 +48,9 @@ class MicroBatch(Knob):
         replica_batch = space.setup.dims_of(earlier).replica_batch(space.setup.global_batch)
         return [value for value in values if replica_batch % int(value) == 0] or values
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         if self.of(candidate) > 1:
-            return dict.fromkeys(("activations", "logits"), f"a smaller {self.name}")
+            return dict.fromkeys(("activations", "logits"), 1)
         return {}
 
     def write(self, config: Config, candidate: Candidate, setup: Setup) -> None:

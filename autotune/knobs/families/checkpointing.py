@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from autotune.knobs.kinds import FlagKnob
-from autotune.knobs.knob import Knob, Knobs
+from autotune.knobs.knob import HOST, Knob, Knobs
 from autotune.spec.data import Candidate, Config, Value
 from autotune.spec.errors import BadInput
 from autotune.spec.setup import Setup
@@ -25,6 +25,7 @@ class Checkpointing(Knob):
     default = False
     off_value = False
     lean_value = True
+    usual_saving = 0.9
     shows_in_counted_work = True
     is_main = True
 
@@ -70,8 +71,8 @@ class Checkpointing(Knob):
         next_position = choices.index(value) + (-1 if is_towards_speed else 1)  # here it is less that is faster
         return [choices[next_position]] if 0 <= next_position < len(choices) else []
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
-        return {} if self.every(candidate) == 1 else {"activations": f"{self.name}=true"}
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
+        return {} if self.every(candidate) == 1 else {"activations": True}
 
     def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
         return [f"checkpointing: {self.call(candidate, setup) if self.every(candidate) else 'off'}"]
@@ -128,10 +129,10 @@ class OffloadActivations(FlagKnob):
         if self.is_on(space.pins):
             space.keep_only(CHECKPOINTING, bool)
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         if candidate.get(self.name) is False and not self.why_not(True, setup):
-            return {"activations": f"{self.name}=true"}
-        return {}
+            return {"activations": True}
+        return {HOST: False} if self.is_on(candidate) else {}
 
 
 CHECKPOINTING = Checkpointing()

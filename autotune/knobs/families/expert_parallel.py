@@ -49,12 +49,12 @@ class ExpertParallel(ModelSplitKnob):
             return reason
         return _why_not_reduction(ZERO_STAGE.of(knobs), setup.base)
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
-        size = self.next_size(candidate, setup)
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
+        size = self.next_size({self.name: 1, **candidate}, setup)
         if not size:
             return {}
         categories = ["parameters", "communication_buffers" if ZERO_STAGE.of(candidate) == 3 else "gradients"]
-        return dict.fromkeys(categories, f"{self.name}={size}")
+        return dict.fromkeys(categories, size)
 
     def write_section(self, config: Config, candidate: Candidate, setup: Setup) -> None:
         if self.size_in_base(setup) == 1:

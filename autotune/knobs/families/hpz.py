@@ -90,9 +90,9 @@ class HpzPartitionSize(Knob):
         values = space.values[self.name]
         return [size for size in values if not self.why_not_with({**earlier, self.name: size}, space.setup)] or values
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         is_on_the_device = candidate.get("offload_param", "none") == "none"
-        return {"parameters": f"{self.name}=1"} if self.is_on(candidate) and is_on_the_device else {}
+        return {"parameters": 1} if self.is_on(candidate) and is_on_the_device else {}
 
     def write(self, config: Config, candidate: Candidate, setup: Setup) -> None:
         if candidate.get(self.name) != self.base_value(setup):  # so that a config gains no key that does nothing

@@ -35,10 +35,10 @@ class LigerLayers(FlagKnob):
     def why_not_installed(self, space: "Space") -> str | None:
         return why_no_package(self.name, True, space)
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         if self.is_on(candidate) or not has_liger(setup) or self.why_not(True, setup):
             return {}
-        return {"activations": f"{self.name}=true"}
+        return {"activations": True}
 
     def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
         return [f"{self.name}: {SET_BY_OUR_CODE}"] if self.is_on(candidate) else []

@@ -9,6 +9,7 @@ from autotune.knobs.kinds import WordKnob
 from autotune.knobs.knob import SET_BY_OUR_CODE, Knobs
 from autotune.spec.data import Candidate, Config, Value
 from autotune.spec.parallel import TENSOR_PARALLEL
+from autotune.spec.preference import is_dpo
 from autotune.spec.setup import Setup
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class LossKernel(WordKnob):
     default = STOCK
     off_value = STOCK
     lean_value = CHUNKED
+    usual_saving = 1.0
     shows_in_counted_work = True
     unexplained_speed = 0.05  # many small matrix products are less efficient than one large one
     step_order = 2
@@ -74,13 +76,15 @@ class LossKernel(WordKnob):
     def why_not_installed(self, space: "Space") -> str | None:
         return liger.why_no_package(self.name, LIGER, space)
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         possible = [value for value in _fused_losses(setup) if not self.why_not(value, setup)]
         if self.is_on(candidate) or not possible:
             return {}
-        return {"logits": f"{self.name}={possible[0]}"}
+        return {"logits": possible[0]}
 
     def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
+        if self.is_on(candidate) and is_dpo(setup.task):  # our own patch serves only a next-token loss
+            return [f"{self.name}: use a trainer that keeps no logits, such as the DPOTrainer of TRL 1.20"]
         return [f"{self.name}: {SET_BY_OUR_CODE}"] if self.is_on(candidate) else []
 
     def trainer_arguments(self, candidate: Candidate, config: Config, setup: Setup) -> Config | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from autotune.knobs.families.zero import SHARDED_STAGES, ZERO_STAGE
 from autotune.knobs.kinds import WordKnob
-from autotune.knobs.knob import Knobs
+from autotune.knobs.knob import HOST, Knobs
 from autotune.spec.data import Candidate, Config, Value, get_key, set_key
 from autotune.spec.deepspeed_keys import ZERO
 from autotune.spec.errors import BadInput
@@ -29,6 +29,8 @@ class Offload(WordKnob):
     default = "none"
     off_value = "none"
     lean_value = "none"
+    usual_saving = 0.9
+    moves: tuple[str, ...]  # the categories of memory that leave the device
 
     def parse(self, value: object) -> Value:
         if not is_flag(value):
@@ -63,6 +65,11 @@ class Offload(WordKnob):
             return "cpu", Caveat("NVMe offload cannot be dry-run", "for host offload")
         return value, None
 
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
+        if setup.on_cpu:
+            return {}
+        return {HOST: "none"} if self.is_on(candidate) else dict.fromkeys(self.moves, "cpu")
+
     def write(self, config: Config, candidate: Candidate, setup: Setup) -> None:
         zero = config[ZERO]
         device = candidate.get(self.name, "none")
@@ -81,6 +88,7 @@ class OffloadOptimizer(Offload):
     key = f"{ZERO}.offload_optimizer.device"
     stages = SHARDED_STAGES
     followers = ("optimizer",)
+    moves = ("gradients", "optimizer_state")
 
     def why_not_with(self, candidate: Candidate, setup: Setup) -> str | None:
         if candidate[self.name] == "nvme" and ZERO_STAGE.of(candidate) != 3:
@@ -92,11 +100,6 @@ class OffloadOptimizer(Offload):
         if ZERO_STAGE.of(earlier) != 3 and values != ["nvme"]:
             values = [value for value in values if value != "nvme"]
         return [value for value in values if space.followers_can_run(self, {**earlier, self.name: value})] or values
-
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
-        if setup.on_cpu or self.is_on(candidate):
-            return {}
-        return dict.fromkeys(("gradients", "optimizer_state"), f"{self.name}=cpu")
 
     def write(self, config: Config, candidate: Candidate, setup: Setup) -> None:
         super().write(config, candidate, setup)
@@ -112,11 +115,7 @@ class OffloadParam(Offload):
     meaning = "Where parameter shards live: `none` (the device), `cpu` or `nvme`."
     key = f"{ZERO}.offload_param.device"
     stages = (3,)
-
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
-        if not setup.on_cpu and candidate.get(self.name) == "none":
-            return {"parameters": f"{self.name}=cpu"}
-        return {}
+    moves = ("parameters",)
 
 
 def as_percent(ratio: float) -> int:

@@ -120,10 +120,10 @@ class OffloadRatio(Knob):
     def position(self, value: Value) -> float:
         return -int(value)  # as for other knobs, a later value buys speed with memory
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         if setup.on_cpu or not self.is_on(candidate):
             return {}
-        return dict.fromkeys(("gradients", "optimizer_state"), f"a higher {self.name}")
+        return dict.fromkeys(("gradients", "optimizer_state"), _ALL)
 
     def write(self, config: Config, candidate: Candidate, setup: Setup) -> None:
         if self.name in candidate and candidate[self.name] != base_percent(setup):  # the base's may have more digits

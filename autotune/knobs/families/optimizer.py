@@ -174,9 +174,9 @@ class Optimizer(WordKnob):
     def unseen_work(self, candidate: Knobs) -> object:
         return algorithm_in(candidate)
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         if candidate.get(self.name) == "adamw_torch":  # which needs a temporary as large as its state
-            return {"optimizer_state": f"{self.name}={FUSED_TORCH_ADAM}"}
+            return {"optimizer_state": FUSED_TORCH_ADAM}
         return {}
 
     def write(self, config: Config, candidate: Candidate, setup: Setup) -> None:

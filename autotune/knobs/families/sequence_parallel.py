@@ -19,6 +19,7 @@ class SequenceParallel(LayoutKnob):
     meaning = "Ranks among which each sequence is split (Ulysses). Accumulation follows, so the global batch stays."
     leanest_value = 1 << 30  # the search takes the space's nearest value, which is its largest
     step_order = 5
+    usual_saving = 0.4
 
     def can_matter(self, setup: Setup) -> bool:
         has_too_few_samples = setup.global_batch % setup.gpus != 0
@@ -44,15 +45,11 @@ class SequenceParallel(LayoutKnob):
         )
         return reason and f"{self.name}={dims.sequence}: {reason} that tensor_parallel={dims.tensor} leaves to a rank"
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
-        dims = setup.dims_of(candidate)
-        size = 2 * dims.sequence
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
+        size = 2 * self.of(candidate)
         if setup.facts.refusal(self.name, size) or self.why_not_size(size, setup):
             return {}
-        remedy = f"{self.name}={size} or higher"
-        if dims.data % 2:
-            remedy += f", on {2 * dims.replica} GPUs or more"
-        return dict.fromkeys(("activations", "logits"), remedy)
+        return dict.fromkeys(("activations", "logits"), size)
 
     def write(self, config: Config, candidate: Candidate, setup: Setup) -> None:
         if self.name not in candidate or self._is_the_scripts_own(setup):

@@ -69,12 +69,12 @@ class TensorParallel(ModelSplitKnob):
             return "cannot run under DeepCompile. Use compile=true"
         return None
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         size = self.next_size(candidate, setup)
         if not size or size > setup.ranks_per_node or setup.facts.experts:
             return {}
         categories = ["activations"] if ZERO_STAGE.of(candidate) == 3 else ["activations", "parameters"]
-        return dict.fromkeys(categories, f"{self.name}={size}")
+        return dict.fromkeys(categories, size)
 
     def write_section(self, config: Config, candidate: Candidate, setup: Setup) -> None:
         # Whatever the stage, Accelerate and the Trainer save a split model only with this.

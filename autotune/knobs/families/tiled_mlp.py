@@ -17,6 +17,7 @@ class TiledMlp(FlagKnob):
     meaning = "Run each dense MLP on up to 16 tiles of tokens, and again in the backward pass."
     lean_value = False
     leanest_value = True
+    usual_saving = 0.3
     shows_in_counted_work = True
     step_order = 3
 
@@ -38,10 +39,10 @@ class TiledMlp(FlagKnob):
     def neighbours(self, value: Value, choices: list[Value], is_towards_speed: bool) -> list[Value]:
         return [choice for choice in choices if choice != is_towards_speed]  # here it is off that is faster
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         if self.is_on(candidate) or self.why_not(True, setup) or not sequence_is_heavy(setup):
             return {}
-        return {"activations": f"{self.name}=true"}
+        return {"activations": True}
 
     def user_steps(self, candidate: Candidate, config: Config, setup: Setup) -> list[str]:
         return [f"{self.name}: {SET_BY_OUR_CODE}"] if self.is_on(candidate) else []

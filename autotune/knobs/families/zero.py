@@ -15,6 +15,7 @@ from autotune.spec.setup import Setup
 from autotune.spec.units import parse_count
 
 SHARDED_STAGES = (1, 2, 3)
+FIRST_STAGE_THAT_SHARDS = {"parameters": 3, "gradients": 2, "optimizer_state": 1}
 _DEEPSPEEDS_BUCKET = 500_000_000
 _LEAF_KEY = f"{ZERO}.leaf_module"
 _STAGE_BY_NAME = re.compile(r"(z|zero|stage|zero_?stage)_?(?P<number>\d+)")  # as in zero2 and ZeRO-3
@@ -33,6 +34,7 @@ class ZeroStage(Knob):
     shows_in_counted_work = True
     unexplained_speed = 0.05  # each stage runs other code of DeepSpeed's
     followers = ("optimizer", "offload_optimizer")
+    usual_saving = 0.8
     is_main = True
 
     def of(self, candidate: Knobs) -> int:
@@ -61,16 +63,11 @@ class ZeroStage(Knob):
             )
         return None
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         stage = self.of(candidate)
-        remedies = {}
-        if stage < 3:
-            remedies["parameters"] = "zero_stage=3"
-        if stage < 2:
-            remedies["gradients"] = "zero_stage=2 or 3"
-        if stage < 1:
-            remedies["optimizer_state"] = "zero_stage=1 or higher"
-        return remedies
+        if setup.dims.shards == 1:  # there is nobody to share with
+            return {}
+        return {category: first for category, first in FIRST_STAGE_THAT_SHARDS.items() if stage < first}
 
     def write(self, config: Config, candidate: Candidate, setup: Setup) -> None:
         super().write(config, candidate, setup)
@@ -98,6 +95,7 @@ class PrefetchBucketSize(SizeKnob):
     key = f"{ZERO}.stage3_prefetch_bucket_size"
     stages = (3,)
     auto_sizes = (0, "0.5 layers", "layer", "4 layers")
+    usual_saving = 0.2
     layers_in_miniature = 1
 
     def effect(self, value: Value, setup: Setup) -> Value:
@@ -106,9 +104,9 @@ class PrefetchBucketSize(SizeKnob):
     def moderate_value(self, setup: Setup) -> Value:
         return setup.facts.layer_parameters
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         if candidate.get(self.name):
-            return dict.fromkeys(("parameters", "communication_buffers"), f"a smaller {self.name}")
+            return dict.fromkeys(("parameters", "communication_buffers"), 0)
         return {}
 
 
@@ -149,8 +147,8 @@ class MaxReuseDistance(SizeKnob):
         # A step visits a parameter up to three times, and a tied one more often.
         return min(int(value), 4 * setup.facts.parameters)
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
-        return {"parameters": f"a smaller {self.name}"} if candidate.get(self.name) else {}
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
+        return {"parameters": 0} if candidate.get(self.name) else {}
 
 
 class ParamPersistenceThreshold(SizeKnob):
@@ -201,8 +199,9 @@ class ReduceBucketSize(SizeKnob):
     def moderate_value(self, setup: Setup) -> Value:
         return setup.facts.layer_parameters
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
-        return {"communication_buffers": f"a smaller {self.name}"}
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
+        smallest = min(map(int, self.auto_values(setup)))
+        return {"communication_buffers": smallest} if smallest < int(candidate.get(self.name, 0)) else {}
 
 
 class AllgatherBucketSize(SizeKnob):
@@ -236,6 +235,10 @@ class SubGroupSize(SizeKnob):
     def effect(self, value: Value, setup: Setup) -> Value:
         return min(int(value), setup.trainable_shard)
 
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
+        smallest = min(map(int, self.auto_values(setup)))
+        return {"gradients": smallest} if smallest < int(candidate.get(self.name, 0)) else {}
+
 
 class OverlapComm(FlagKnob):
     """Lets ZeRO communicate on a stream of its own."""
@@ -247,6 +250,7 @@ class OverlapComm(FlagKnob):
     stages = SHARDED_STAGES
     off_value = None  # stage 0 has nothing to overlap, so it agrees with either pin
     lean_value = False
+    usual_saving = 0.3
     unexplained_speed = 0.04  # no published run confirms how much it gains
     is_notable = False
 
@@ -260,9 +264,9 @@ class OverlapComm(FlagKnob):
     def moderate_value(self, setup: Setup) -> Value:
         return not setup.on_cpu
 
-    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, str]:
+    def remedies(self, candidate: Knobs, setup: Setup) -> dict[str, Value]:
         if ZERO_STAGE.of(candidate) < 3 and candidate.get(self.name):
-            return {"communication_buffers": f"{self.name}=false"}
+            return {"communication_buffers": False}
         return {}
 
 

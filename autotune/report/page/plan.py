@@ -8,6 +8,7 @@ from autotune.report.page.render import Cell, Chart, Figure, Page, Table, config
 from autotune.report.summary import Place, describe_setup
 from autotune.spec.data import Config
 from autotune.spec.prediction import PlanAnswer, Prediction
+from autotune.spec.setup import Setup
 from autotune.spec.units import format_count, format_rounded, format_size
 
 _NUMBERED = "config "  # before a number in the shortlist, wherever there is room for it
@@ -25,13 +26,14 @@ def plan_page(answer: PlanAnswer) -> Page:
     return Page(
         headline=predictions.plan_headline(answer),
         job=describe_setup(answer.setup),
+        modelled=placed(sections, Place.FIRST),
         warnings=[predictions.NOT_MEASURED],
         first_table=_comparison(answer) if answer.comparison else None,
         figures=_figures(answer, first) if first else [],
         answer=placed(sections, Place.TOP),
         paste=("planned_ds_config.json", config_text(first.ds_config)) if first else None,
         charts=_charts(answer, named),
-        table=_table(named),
+        table=_table(named, answer.setup),
         details=placed(sections, Place.BELOW),
     )
 
@@ -138,7 +140,7 @@ def _comparison(answer: PlanAnswer) -> Table:
     return Table(comparison.table_title(answer), list(entries[0]), rows, "Each name leads to that GPU's own plan.")
 
 
-def _table(named: dict[str, Prediction]) -> Table:
+def _table(named: dict[str, Prediction], setup: Setup) -> Table:
     names = cells.knob_columns([entry.knobs for entry in named.values()])
     priced = _priced_columns(next(iter(named.values())))
     rows = [
@@ -148,7 +150,7 @@ def _table(named: dict[str, Prediction]) -> Table:
             *(_ranged(getattr(entry, field), entry) for field in priced.values()),
             cells.size(entry.peak_bytes, is_predicted=True),
             *cells.knobs(entry.knobs, names),
-            Cell(_should_fit(entry), more=describe(entry.knobs)),
+            Cell(comparison.should_fit(entry, setup), more=describe(entry.knobs)),
         ]
         for label, entry in named.items()
     ]
@@ -165,9 +167,3 @@ def _ranged(value: float | None, entry: Prediction) -> Cell:
     if not value or entry.fits is False:
         return Cell("")
     return Cell(ranges.with_range(value, entry), value, is_predicted=True)
-
-
-def _should_fit(entry: Prediction) -> str:
-    if entry.fits is False:
-        return "no"
-    return "tightly" if entry.tight else "yes"

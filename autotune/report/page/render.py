@@ -70,6 +70,7 @@ class Page:
 
     headline: str
     job: str
+    modelled: list[Section] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     first_table: Table | None = None  # where the answer itself is a table
     figures: list[Figure] = field(default_factory=list)

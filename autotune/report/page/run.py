@@ -37,6 +37,7 @@ def top_of_run(outcome: Outcome) -> Page:
     return Page(
         headline=summary.headline(outcome),
         job=summary.describe_setup(outcome.setup) if outcome.setup else outcome.reason,
+        modelled=placed(sections, summary.Place.FIRST),
         warnings=_warnings(outcome),
         figures=_figures(outcome, best) if best else [],
         answer=placed(sections, summary.Place.TOP),
