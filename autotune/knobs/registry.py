@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from autotune.knobs import families
 from autotune.knobs.knob import Knob
+from autotune.knobs.quantized_weights import why_not_with_weights
 from autotune.spec.data import Candidate, Value
 from autotune.spec.errors import BadInput, plain_word, suggest
 from autotune.spec.parallel import LAYOUT_KNOBS
@@ -90,7 +91,7 @@ def why_not_together(candidate: Candidate, setup: Setup) -> str | None:
         reason = knob.why_not_with(candidate, setup)
         if reason:
             return reason
-    return None
+    return why_not_with_weights(candidate, setup)
 
 
 def show_value(value: Value) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.knob import AUTO, Knob, Knobs, Listing
+from autotune.knobs.quantized_weights import check_precision
 from autotune.knobs.registry import KNOBS, is_optional, knobs_in, show_value, why_not_together, why_not_value
 from autotune.spec.capabilities import Capabilities
 from autotune.spec.data import Candidate, Value
@@ -19,6 +20,7 @@ class Space:
 
     def __init__(self, setup: Setup, listing: Listing, baseline: Candidate, pins: Candidate) -> None:
         """`baseline` is what the user runs outside the base config, and `pins` hold for every other candidate."""
+        check_precision(setup)
         self.setup = setup
         self.listing, self.given_baseline, self.given_pins = listing, baseline, pins
         self.notes: list[Note] = []

@@ -9,6 +9,7 @@ import torch
 from autotune.spec.data import Config
 from autotune.spec.optimizer_config import optimizer_is_a_knob
 from autotune.training.layers import width_of
+from autotune.training.models.quantized.counting import plain_parameters
 
 _SAMPLED_WEIGHTS = 256  # of each parameter: enough to see it change, and cheap to copy
 # The check's learning rate. An update moves a layer's output in proportion to its width, so the rate falls with that.
@@ -17,8 +18,8 @@ _CHECK_RATE_TIMES_WIDTH = 0.1
 
 
 def sample_weights(model: torch.nn.Module) -> list[float]:
-    """Gives a few values of each parameter that this rank holds."""
-    shards = [getattr(parameter, "ds_tensor", parameter).detach() for parameter in model.parameters()]
+    """Gives a few values of each parameter that this rank holds. Packed ones may read as NaN, which equals nothing."""
+    shards = [getattr(parameter, "ds_tensor", parameter).detach() for parameter in plain_parameters(model).values()]
     return [value for shard in shards for value in shard.reshape(-1)[:_SAMPLED_WEIGHTS].tolist()]
 
 
@@ -41,8 +42,11 @@ def switch_off_dropout(model: torch.nn.Module) -> None:
 
 
 def seed_by_name(model: torch.nn.Module) -> None:
-    """Initializes each parameter from its name, because under zero.Init one seed for all gives other weights."""
-    for name, parameter in model.named_parameters():
+    """Initializes each parameter from its name, because under zero.Init one seed for all gives other weights.
+
+    Quantized layers keep their weights, which are never made under zero.Init.
+    """
+    for name, parameter in plain_parameters(model).items():
         with torch.no_grad(), deepspeed.zero.GatheredParameters(parameter, modifier_rank=0):
             if parameter.dim() > 1:
                 generator = torch.Generator(parameter.device).manual_seed(zlib.crc32(name.encode()))

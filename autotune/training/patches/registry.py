@@ -7,6 +7,7 @@ import torch
 
 from autotune.spec.data import Candidate, Config
 from autotune.training import patches
+from autotune.training.models.quantized.refusals import refusals_of_weights
 from autotune.training.patches.patch import ModelPatch
 
 
@@ -39,7 +40,7 @@ def read_refusals(model: torch.nn.Module) -> dict[str, str]:
     refusals: dict[str, str] = {}
     for patch in PATCHES.values():
         refusals |= patch.refusals(model)
-    return refusals
+    return refusals | refusals_of_weights(model)
 
 
 def read_details(model: torch.nn.Module) -> Config:

@@ -1,0 +1,1 @@
+"""Builds models whose frozen weights have fewer bits. No file here imports transformers or bitsandbytes at its top."""
