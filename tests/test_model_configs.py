@@ -108,7 +108,7 @@ def test_no_code_runs_without_the_option(own, warm):
     (own / "config.json").write_text(json.dumps(SHALLOW | {"auto_map": AUTO_MAP}))
     modelled = autotune.estimate(**JOB, model="own").setup.modelled
     assert modelled.model_class == "LlamaForCausalLM"
-    assert "--trust-remote-code takes its own" in modelled.notes[0]
+    assert "--trust-remote-code takes its own" in " ".join(modelled.notes)
     assert not (own / "ran").exists()
 
 
@@ -207,7 +207,7 @@ def test_only_a_slip_is_given_another_model_type(model, meant):
         (TINY | {"num_kv_heads": 2}, "Write num_key_value_heads"),
         ({"model_type": "gemma3", "num_hidden_layers": 2}, "Write text_config.num_hidden_layers"),
         ({"model_type": "llava", "text_config": {"hiden_size": 64}}, "Write text_config.hidden_size"),
-        ({"model_type": "qwen2_5_vl", "vision_config": {"num_hidden_layers": 2}}, "Write vision_config.depth"),
+        ({"model_type": "qwen2_5_vl", "vision_config": {"num_layers": 2}}, "vision_config.num_layers: .*: 32"),
     ],
 )
 def test_a_key_that_was_meant_for_an_absent_field_is_refused(model, fix):

@@ -128,7 +128,7 @@ def _fields_of(config: Any) -> list[str]:
     fields = list(config.attribute_map)
     for kind in type(config).__mro__[:-1]:
         fields += getattr(kind, "__dataclass_fields__", ())
-        fields += inspect.signature(kind.__init__).parameters
+        fields += inspect.signature(vars(kind).get("__init__", object.__init__)).parameters
     fields += vars(transformers.PretrainedConfig())
     return [field for field in dict.fromkeys(fields) if field not in ("self", "args", "kwargs")]
 
