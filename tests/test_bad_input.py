@@ -43,7 +43,7 @@ def test_exits_2_before_anything_starts(tmp_path, in_file, arguments, words):
     ("options", "complaint"),
     [
         ({"model": TINY | {"model_type": "lama"}}, "model: .*Did you mean 'llama'"),
-        ({"model": {"model_type": "vit"}}, "neither a causal nor"),
+        ({"model": {"model_type": "vit", "architectures": ["ViTForMaskedImageModeling"]}}, "no loss.*-- COMMAND"),
         ({"model": TINY | {"hidden_size": "wide"}}, "model: transformers cannot build it"),
         ({"base": {"zero_optimization": {"overlap_com": True}}}, "overlap_com.*'overlap_comm'"),
         ({"base": {"amp": {"enabled": True}}}, "base: amp: DeepSpeed refuses it.*AMP"),

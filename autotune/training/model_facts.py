@@ -12,7 +12,7 @@ from autotune.training.layers import count_parameters, hugging_face_part, is_a, 
 from autotune.training.models.fast_kernels import fast_kernels_of
 from autotune.training.models.modelled import describe_model
 from autotune.training.models.parts import logits_of_a_token, media_of, part_made_of, text_part, vision_tower
-from autotune.training.models.quantized.counting import count_unpacked
+from autotune.training.models.quantized.counting import count_unpacked, has_4bit_layers
 from autotune.training.optimizers import query_key_sizes
 from autotune.training.patches.registry import read_refusals
 from autotune.training.tensor_splits import tensor_splits
@@ -42,6 +42,7 @@ def facts_of(model: torch.nn.Module) -> ModelFacts:
         "has_leaf_modules": any(getattr(module, "_z3_leaf", False) for module in model.modules()),
         "refusals": read_refusals(model),
         "fast_kernels": fast_kernels_of(model),
+        "has_4bit_layers": has_4bit_layers(model),
         "modelled": describe_model(model),
     }
     pretrained = hugging_face_part(model)

@@ -32,7 +32,7 @@ def tensor_splits(model: torch.nn.Module) -> dict[str, Split]:
     for name, layouts in _KNOWN_BLOCKS.items():
         if name == "self_attn" and not _counts_its_own_heads(pretrained):
             continue
-        blocks = [getattr(layer, name) for layer in layers_of(model) if hasattr(layer, name)]
+        blocks = [getattr(layer, name) for layer in layers_of(model) if getattr(layer, name, None) is not None]
         for layout in layouts:
             if blocks and all(_has_layout(block, layout) for block in blocks):
                 splits |= {f"{name}.{child}": split for child, split in layout.items()}

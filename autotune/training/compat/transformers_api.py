@@ -71,6 +71,10 @@ def initialize_every_shard() -> None:
     def initialize(model: Any) -> None:
         for parameter in model.parameters():
             parameter.ds_tensor.data.normal_(std=_USUAL_DEVIATION)
+        for module in model.modules():
+            # Its own code would read a weight norm's parameters while they are sharded.
+            if any(hasattr(part, "parametrizations") for part in (module, *module.children())):
+                module._is_hf_initialized = True
         original(model)
 
     if hasattr(deepspeed, "initialize_weights_zero3"):

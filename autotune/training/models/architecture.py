@@ -8,7 +8,7 @@ from autotune.spec.data import Config
 from autotune.spec.errors import SCRIPT_ROUTE, BadInput
 from autotune.spec.task import Modelled, Task
 from autotune.training.models.config import own_class, read_config
-from autotune.training.models.kinds import Kind, kind_by_name, listed_classes
+from autotune.training.models.kinds import Kind, kind_by_name, kind_of, listed_classes
 from autotune.training.models.token_ids import give_a_padding_token, move_into_vocabulary
 
 # For a config that names no class, in the order in which they are tried.
@@ -54,9 +54,9 @@ def describe_choice(model: Config, built: Any) -> Modelled:
     """Says where the class that was built is not plainly the one that the config.json names."""
     class_name = type(built).__name__
     names = model.get("architectures") or []
-    if not names:
+    if not names and kind_of(built) not in (Kind.CAUSAL, Kind.SEQ2SEQ):
         return Modelled(notes=[f"The config has no `architectures`, so the model is taken to be {class_name}."])
-    if class_name not in names:
+    if names and class_name not in names:
         return Modelled(assumed=[f"{class_name} in the place of {names[0]}, which this model_type does not have"])
     return Modelled()
 

@@ -44,8 +44,8 @@ def choose_images(model: Any, task: Task, seq_len: int | None) -> tuple[Images |
     needed = images.length + _LEAST_TEXT
     if is_asked_for:
         raise BadInput(
-            f"images: {_in_words(images)} need a seq_len of {needed}, and it is {seq_len}. "
-            "Their tokens count within it. Give a longer --seq-len, or fewer or smaller images."
+            f"images: a sample with {_in_words(images)} needs a seq_len of {needed}, and it is {seq_len}. "
+            "Give a longer --seq-len, or fewer or smaller images."
         )
     return None, Modelled(left_out=[f"images, because one needs a seq_len of {needed}"])
 
@@ -78,12 +78,14 @@ def _measured(model: Any, count: int, size: Size) -> Images:
 def _count_tokens(model: Any, size: Size) -> int:
     if "cross_attention_mask" in arguments_of(model):
         return 1  # which only marks the image's place
+    tensors = image_format(model).tensors(1, 1, size, torch.Generator())
+    if "image_grid_thw" in tensors:  # older versions of these models have no method to ask
+        return len(tensors["pixel_values"]) // int(model.config.vision_config.spatial_merge_size) ** 2
     owner = next(module for module in (model.base_model, model) if hasattr(module, "get_image_features"))
     arguments = inspect.signature(owner.get_image_features).parameters
     # Older versions have the caller pass settings that the config holds.
     inputs = {name: getattr(model.config, name) for name in arguments if name.startswith("vision_feature")}
-    inputs |= image_format(model).tensors(1, 1, size, torch.Generator())
-    features = owner.get_image_features(**inputs)
+    features = owner.get_image_features(**inputs, **tensors)
     features = getattr(features, "pooler_output", features)
     while isinstance(features, list | tuple):
         features = features[0]
@@ -119,4 +121,5 @@ def _account_of(images: Images, task: Task, model: Any) -> Modelled:
 
 def _in_words(images: Images) -> str:
     what = "1 image" if images.count == 1 else f"{images.count} images"
-    return f"{what} of {images.width}x{images.height} ({images.count * images.tokens} tokens)"
+    tokens = images.count * images.tokens
+    return f"{what} of {images.width}x{images.height} ({tokens} token{'s' if tokens > 1 else ''})"

@@ -63,15 +63,13 @@ def kind_of(model: torch.nn.Module) -> Kind | None:
         return Kind.PAIRED
     if arguments.intersection(SENTENCE_LABELS):
         return Kind.MASKED
-    for model_class in type(pretrained).__mro__:  # a script may train a subclass
-        kind = kind_by_name(model_class.__name__) or _kind_by_list(model_class.__name__, pretrained.config.model_type)
-        if kind in (Kind.CAUSAL, Kind.SEQ2SEQ):
-            return Kind.SEQ2SEQ if "decoder_input_ids" in arguments else Kind.CAUSAL
-        if kind:
-            return kind
-    has_head = "labels" in arguments or "For" in type(pretrained).__name__
-    if "labels" in arguments and pretrained.can_generate():
+    kind = _stated_kind(pretrained)
+    generates = kind is None and "labels" in arguments and pretrained.can_generate()
+    if generates or kind in (Kind.CAUSAL, Kind.SEQ2SEQ):
         return Kind.SEQ2SEQ if "decoder_input_ids" in arguments else Kind.CAUSAL
+    if kind:
+        return kind
+    has_head = "labels" in arguments or "For" in type(pretrained).__name__
     return None if has_head else Kind.BARE
 
 
@@ -95,6 +93,13 @@ def listed_classes(kind: Kind, model_type: str) -> list[str]:
 def arguments_of(module: Any) -> set[str]:
     """Names the arguments of a module's forward pass."""
     return set(inspect.signature(type(module).forward).parameters)
+
+
+def _stated_kind(model: Any) -> Kind | None:
+    """A script may train a subclass, and a model's own code says which of the auto classes it is for."""
+    names = [*(model_class.__name__ for model_class in type(model).__mro__), getattr(model, "_auto_class", None) or ""]
+    kinds = (kind_by_name(name) or _kind_by_list(name, model.config.model_type) for name in names)
+    return next(filter(None, kinds), None)
 
 
 def _kind_by_list(class_name: str, model_type: str) -> Kind | None:
