@@ -1,6 +1,7 @@
 import copy
 import sys
 
+import peft
 import pytest
 import torch
 import transformers
@@ -9,6 +10,7 @@ from support import TINY, TINY_JOB, TINY_MOE
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import read_job
 from autotune.knobs.build import build_trial
+from autotune.knobs.families.checkpointing import CHECKPOINTING
 from autotune.launch.estimator import Estimator
 from autotune.spec.errors import BadInput
 from autotune.spec.task import Task
@@ -96,6 +98,20 @@ def test_a_format_is_named_and_changes_no_count(quantization, weights):
     assert not quantized.modelled.left_out
 
 
+@pytest.mark.parametrize("quantization", [FOUR_BITS, GPTQ])
+def test_a_script_can_prepare_it_for_the_trainer(quantization):
+    model = peft.prepare_model_for_kbit_training(build(SMALL, quantization))
+    with pytest.raises(ValueError, match="purely quantized"):
+        transformers.trainer_utils.validate_quantization_for_training(model)
+    model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear")).train()
+    transformers.trainer_utils.validate_quantization_for_training(model)
+    tokens = torch.arange(8)[None]
+    model(tokens, labels=tokens).loss.backward()
+    gradients = [parameter.grad for name, parameter in model.named_parameters() if "lora_B" in name]
+    assert len(gradients) == 7
+    assert all(gradient.norm() > 0 for gradient in gradients)
+
+
 def test_what_is_not_modelled_is_named():
     assert "hqq" in facts(SMALL, {"quant_method": "hqq"}).modelled.left_out[0]
     assert "cannot train" in facts(SMALL, {"quant_method": "fbgemm_fp8"}).modelled.left_out[0]
@@ -180,6 +196,17 @@ def test_the_weights_on_a_gpu(workers, quantization, gpu, bytes_per_weight):
     # The first layer's queries, keys and values need no gradient for their input.
     products = 2 * (IN_A_WIDE_LAYER + 1000 * 4096) - 3 * 4096**2
     assert estimate.work.flops == pytest.approx(2 * 32 * products, rel=0.01)
+
+
+def test_stage_3_shards_four_bits_once_the_whole_model_is_loaded(workers):
+    knobs = {"zero_stage": 3, "checkpointing": True, "max_reuse_distance": 0, "prefetch_bucket_size": 0}
+    model = WIDE | {"num_hidden_layers": 2, "quantization_config": FOUR_BITS}
+    space = space_of(workers, model=model, gpu="H100", gpus=8, global_batch=8, baseline=knobs)
+    assert CHECKPOINTING.is_reentrant(space.baseline, space.setup)  # which exports must say too
+    peaks = Estimator(workers)(space.setup, space.baseline).phase_peak_bytes
+    codes = 2 * IN_A_WIDE_LAYER / 2
+    assert peaks["start_up"] > codes
+    assert peaks["update"] < codes
 
 
 def test_what_would_destroy_the_codes_is_refused(workers):

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from autotune.spec.data import Data
+from autotune.spec.images import Images
 from autotune.spec.task import Modelled
 
 DeviceKind = Literal["cpu", "cuda"]
@@ -38,6 +39,9 @@ class ModelFacts(Data):
     tensor_splits: dict[str, Split] = {}  # what tensor parallelism does with a module, by the end of its name
     refusals: dict[str, str] = {}  # why the model cannot have a knob switched on, by its name or by "name=value"
     fast_kernels: list[str] = []  # packages that its layers use on a GPU, where they are installed
+    media: list[str] = []  # what it takes besides tokens: "images" or "audio"
+    images: Images | None = None  # that our own loop puts into each sample
+    has_4bit_layers: bool = False  # of bitsandbytes
     modelled: Modelled = Modelled()
 
     def refusal(self, knob: str, value: object) -> str | None:

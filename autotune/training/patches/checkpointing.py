@@ -13,6 +13,7 @@ from autotune.spec.facts import ModelFacts
 from autotune.training.compat import deepspeed_api, transformers_api
 from autotune.training.compat.patching import replace
 from autotune.training.layers import hugging_face_part, layers_of
+from autotune.training.models.quantized.counting import has_4bit_layers
 from autotune.training.patches.patch import ModelPatch
 
 
@@ -67,8 +68,11 @@ class OffloadActivations(ModelPatch):
 
 
 def _must_be_reentrant(model: torch.nn.Module, knobs: Candidate) -> bool:
+    """A 4-bit layer ties its gathered weight to the graph, which only a reentrant checkpoint does not build."""
+    if knobs.get("zero_stage") != 3:
+        return False
     has_frozen = not all(parameter.requires_grad for parameter in model.parameters())
-    return has_frozen and knobs.get("zero_stage") == 3 and not deepspeed_api.can_recompute_frozen_parameters()
+    return has_4bit_layers(model) or (has_frozen and not deepspeed_api.can_recompute_frozen_parameters())
 
 
 def _checkpoint_function(layer: torch.nn.Module) -> Callable[..., Any] | None:

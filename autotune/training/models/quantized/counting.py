@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from autotune.training.layers import size_of
+from autotune.training.layers import is_a, size_of
 
 _BITSANDBYTES_PARAMETERS = ("Params4bit", "Int8Params")
 _PACKED_DTYPES = (torch.uint8, torch.int8, torch.int32, torch.float8_e4m3fn, torch.float8_e5m2)
@@ -31,6 +31,11 @@ def quantized_modules(model: torch.nn.Module) -> Iterator[Any]:
         has_packed_parameter = is_layer and any(map(is_packed, module.parameters(recurse=False)))
         if has_packed_parameter or "qweight" in module._buffers:
             yield module
+
+
+def has_4bit_layers(model: torch.nn.Module) -> bool:
+    """Tells whether a model has bitsandbytes' layers of four bits."""
+    return any(is_a(module, "Linear4bit") for module in model.modules())
 
 
 def plain_parameters(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:

@@ -190,5 +190,5 @@ def _awq_layers(model: Any, settings: Config) -> list[str]:
     return [
         name
         for name in _linear_layers(model)
-        if model.get_submodule(name) not in heads and not any(f".{part}." in f".{name}." for part in exempt)
+        if model.get_submodule(name) not in heads and not any(f".{part.strip('.')}." in f".{name}." for part in exempt)
     ]

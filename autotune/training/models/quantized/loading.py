@@ -25,7 +25,8 @@ def loading_device() -> torch.device:
 
 def without_matrices(model_class: Any, config: Any, **options: Any) -> Any:
     """Builds a model whose matrices, which may yet be quantized, are on the meta device. The rest has its values."""
-    with without_zero_init(), torch.nn.modules.module.register_module_parameter_registration_hook(_defer):
+    hook: Any = _defer  # torch's annotation lacks the result, which replaces the parameter
+    with without_zero_init(), torch.nn.modules.module.register_module_parameter_registration_hook(hook):
         return model_class._from_config(config, **options)
 
 
