@@ -46,7 +46,7 @@ def run_rank(stored_trial, by, folder):
     _join_ranks(device, f"file://{folder}/meeting")
     device.start()
     save = {"trainer": _with_the_trainer, "deepspeed": _with_deepspeed}[by]
-    return save(trial, HuggingFaceWorkload(trial, device), device, os.path.join(folder, "saved"))
+    return save(trial, HuggingFaceWorkload(trial, device), device, f"{folder}/saved")
 
 
 def _with_deepspeed(trial, workload, device, folder):

@@ -1,6 +1,5 @@
 """What holds a dry rank's share of the host, phase by phase. On CPU ranks that is all of its memory."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable
 
@@ -8,13 +7,11 @@ import numpy
 import torch
 from deepspeed import DeepSpeedEngine
 
-from autotune.dryrun.ledger import Entry, Ledger, held_over_time
+from autotune.dryrun.ledger import Ledger, held_over_time
 from autotune.spec.data import Phase
 from autotune.spec.dry_run import HostPeak, Stretch
 from autotune.spec.estimate import COPIES_FOR_SAVING, SAVE_STEPS
 from autotune.training.hooks import Hooks
-
-_FP32_BYTES = 4
 
 
 class HostWatch(Hooks):
@@ -26,13 +23,9 @@ class HostWatch(Hooks):
         self._entries = ledger.on_device if is_on_cpu else ledger.on_host
         self._begun: list[tuple[int, Stretch]] = [(0, "start_up")]  # each with the number of entries before it
         self._only_on_first_rank: list[int] = []  # the times of entries
-        self._being_written: list[Entry] = []
-        self._largest_shard = math.inf  # in bytes, of the optimizer's state
 
     def on_attach(self, engine: DeepSpeedEngine) -> None:
         zero = engine.optimizer
-        if engine.zero_optimization_stage() == 3:
-            self._largest_shard = _FP32_BYTES * (zero.sub_group_size or math.inf)
         # An offloaded optimizer's gradients hang on its master weights from the start.
         masters = [master for group in engine.basic_optimizer.param_groups for master in group["params"]]
         for master in [*masters, *getattr(zero, "fp32_partitioned_groups_flat", [])]:
@@ -60,24 +53,24 @@ class HostWatch(Hooks):
                 if only_on_first_rank:
                     self._only_on_first_rank.append(entry.born)
 
+    def note_gathered(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Notes the copies that rank 0 keeps of weights which all ranks have gathered, one module at a time."""
+        by_size = sorted(tensors, key=lambda tensor: tensor.nbytes)
+        if self._is_on_cpu:  # there the others gather on the host too, and are fullest with the largest
+            self.note_copies(by_size[-1:], only_on_first_rank=False)
+        self.note_copies(by_size, only_on_first_rank=True)
+
     def hold_while_writing(self, size: int, only_on_first_rank: bool) -> None:
         """Records the copy of a device's storage that is on its way to a file."""
         entry = self._ledger.hold(size, on_device=False, category=COPIES_FOR_SAVING)
         self._ledger.release(entry)
-        self._being_written.append(entry)
         if only_on_first_rank:
             self._only_on_first_rank.append(entry.born)
 
-    def sizes(self, scale: float) -> list[int]:
-        """Gives the size of each allocation in a model that is `scale` times as large."""
-        sizes = [int(entry.size * scale) for entry in self._entries]
-        for entry in self._being_written:  # stage 3 gives a larger model more shards, and not larger ones
-            sizes[entry.born] = int(min(sizes[entry.born], max(entry.size, self._largest_shard)))
-        return sizes
-
-    def peaks(self, sizes: list[int]) -> dict[Stretch, HostPeak]:
-        """Gives the peak of each phase and step, if the allocations have these sizes."""
+    def peaks(self, scale: float) -> dict[Stretch, HostPeak]:
+        """Gives the peak of each phase and step, in a model that is `scale` times as large."""
         self._name_the_other_copies()
+        sizes = [int(entry.size * scale) for entry in self._entries]
         sizes_on_others = sizes.copy()
         for time in self._only_on_first_rank:
             sizes_on_others[time] = 0

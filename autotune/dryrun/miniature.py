@@ -12,7 +12,6 @@ from typing import Any
 from autotune.dryrun.ledger import Entry, Ledger, held_over_time
 from autotune.spec.data import Phase
 from autotune.spec.dry_run import Miniature, ScaledMemory
-from autotune.spec.estimate import COPIES_FOR_SAVING
 from autotune.training.devices.meter import tensors_in
 from autotune.training.layers import hugging_face_part, layers_of, size_of
 
@@ -57,30 +56,23 @@ class Scaler:
         entries = map(self._ledger.find, itertools.islice(tensors_in(tensors), 1))
         return {entry.born for entry in entries if entry and entry.on_device}
 
-    def sizes(self) -> list[int]:
-        """Gives the bytes that each of the device's allocations stands for in the whole model."""
-        phases, starts = self._phases_and_starts()
+    def scaled(self) -> ScaledMemory:
+        """Gives the peaks that the whole model should have."""
+        entries = self._ledger.on_device
+        phases: list[Phase] = ["start_up", *(phase for _, phase in self._entered)]
+        starts = [0, *(time for time, _ in self._entered), len(entries)]
         sizes = []
-        for entry in self._ledger.on_device:
+        for entry in entries:
             position = bisect.bisect_right(starts, entry.born) - 1
             phases_outlived = math.inf if entry.died is None else bisect.bisect_left(starts, entry.died) - 1 - position
             sizes.append(int(entry.size * self._weight(entry, phases[position], phases_outlived)))
-        return sizes
 
-    def scaled(self, sizes: list[int], peak_before: int) -> ScaledMemory:
-        """Gives the peaks that the whole model should have, and what makes up the highest before this time."""
-        phases, starts = self._phases_and_starts()
-        held = held_over_time(self._ledger.on_device, sizes)
+        held = held_over_time(entries, sizes)
         peaks: dict[Phase, int] = {}
         for phase, start, after in zip(phases, starts, starts[1:], strict=False):
             peaks[phase] = max(peaks.get(phase, 0), int(held[start:after].max(initial=0)))
-        made_of = self._ledger.held_at(int(held[:peak_before].argmax()), sizes)
+        made_of = self._ledger.held_at(int(held.argmax()), sizes)
         return ScaledMemory(phase_peak_bytes=peaks, made_of=made_of)
-
-    def _phases_and_starts(self) -> tuple[list[Phase], list[int]]:
-        """Gives the phases in their order, and the time at which each starts, followed by the end of the last."""
-        phases: list[Phase] = ["start_up", *(phase for _, phase in self._entered)]
-        return phases, [0, *(time for time, _ in self._entered), len(self._ledger.on_device)]
 
     def _weight(self, entry: Entry, phase: Phase, phases_outlived: float) -> float:
         """Gives how many times an allocation counts. It was made in `phase`.
@@ -90,8 +82,8 @@ class Scaler:
         miniature, category = self._miniature, entry.category
         if category == "logits" or entry.size in self._embedding_sizes:  # these grow with the vocabulary
             return miniature.scale
-        if phase == "save":  # which gathers a module at a time, and keeps its copies and the persistent parameters
-            return miniature.scale if category == COPIES_FOR_SAVING or phases_outlived else 1
+        if phase == "save":  # which gathers a module at a time, and keeps only the persistent parameters
+            return miniature.scale if phases_outlived else 1
         if category == "other":
             return 1
         if category == "communication_buffers":

@@ -79,6 +79,7 @@ class _DryHooks(Hooks):
         return [("save", self._end_with_a_save)]
 
     def so_far(self) -> _EndOfTraining:
+        """Gives what the device has seen until now."""
         device = self._device
         trace = device.recorder.trace() if self._request.trial.device == "cuda" else None
         return _EndOfTraining(len(device.ledger.on_device), device.peak, device.peak_time, trace)
@@ -110,15 +111,10 @@ class DryWatch:
         other_ranks = []
         if request.rank == 0:
             other_ranks = _other_full_ranks(phases.engine.optimizer, request.trial.dims.ranks, training.peak)
-        scaled, host_sizes = None, self._host.sizes(request.miniature.scale if request.miniature else 1)
-        if phases.scaler:
-            sizes = phases.scaler.sizes()
-            scaled = phases.scaler.scaled(sizes, peak_before=training.time if self._is_on_cpu else len(sizes))
-            host_sizes = sizes if self._is_on_cpu else host_sizes
         return DryRank(
             phase_peak_bytes=observation.findings["phase_peak_bytes"],
             made_of=device.ledger.held_at(training.peak_time if self._is_on_cpu else device.peak_time),
-            host=self._host.peaks(host_sizes),
+            host=self._host.peaks(request.miniature.scale if request.miniature else 1),
             saver=self._save.saver,
             save_failure=self._save.failure,
             micro_steps=self._steps.micro_steps,
@@ -126,7 +122,7 @@ class DryWatch:
             other_ranks=other_ranks,
             timeline=make_timeline(device.ledger, phases.entered, training.time),
             trace=training.trace,
-            scaled=scaled,
+            scaled=phases.scaler.scaled() if phases.scaler else None,
         )
 
 

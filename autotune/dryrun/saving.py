@@ -18,7 +18,7 @@ from autotune.training.layers import is_a
 from autotune.training.portable.whole_weights import has_split_weights
 from autotune.training.saving import has_whole_weights, leaves_out_frozen_weights, weights_to_save
 
-_NO_FOLDER = os.path.join(os.devnull, "checkpoint")  # nothing can be made there, should a write ever get past us
+_NO_FOLDER = f"{os.devnull}/checkpoint"  # nothing can be made there, should a write ever get past us
 _MAX_REASON_LENGTH = 200
 
 
@@ -40,6 +40,7 @@ class DrySave:
         self.failure: str | None = None
         self._ledger = ledger
         self._host = host
+        self._garbage: object = None
 
     def run(self, engine: DeepSpeedEngine) -> None:
         """Saves. A save that fails takes nothing from the figures of training, so its error is only noted."""
@@ -62,7 +63,13 @@ class DrySave:
         weights = weights_to_save(engine, self.saver)
         if weights is None:
             return False
-        self._host.note_copies(_tensors_in(weights), only_on_first_rank=not has_whole_weights(engine))
+        if has_whole_weights(engine):
+            self._host.note_copies(_tensors_in(weights), only_on_first_rank=False)
+        else:
+            self._host.note_gathered(_tensors_in(weights))
+        if engine.zero_optimization_stage() == 3 and not has_split_weights(engine):
+            # DeepSpeed leaves the dict in a reference cycle, and nobody can count on when Python collects that.
+            self._garbage = weights
         if engine.global_rank != 0:
             return True
         if self.saver == "deepspeed":

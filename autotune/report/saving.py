@@ -5,6 +5,8 @@ from autotune.spec.estimate import Estimate
 from autotune.spec.setup import Setup
 from autotune.spec.units import format_size
 
+_MIN_GAIN = 0.01  # of the host's peak
+
 
 def save_warning(estimate: Estimate, setup: Setup) -> str | None:
     """Says so if training should fit and saving should not."""
@@ -26,15 +28,13 @@ def leaner_saves(estimate: Estimate, setup: Setup) -> list[str]:
     if estimate.host_peak_phase != "save" or steps.keys() != {"weights", "checkpoint"}:
         return []
     if steps["weights"] > steps["checkpoint"]:
-        remedy = (
-            "Save with the engine's save_checkpoint alone, and make the weights afterwards with its zero_to_fp32.py"
-        )
+        remedy = "Save with the engine's save_checkpoint alone, and make the weights later with its zero_to_fp32.py"
     elif estimate.saver == "trainer":
         remedy = "Save the weights alone, with save_only_model, from which training cannot resume"
     else:
         remedy = "Save the weights alone, without DeepSpeed's checkpoint, from which training cannot resume"
     needed = max(min(steps.values()), estimate.without_save().host_peak_bytes)
-    if needed >= estimate.host_peak_bytes:
+    if needed > (1 - _MIN_GAIN) * estimate.host_peak_bytes:
         return []
     is_enough = not setup.host_memory_bytes or needed <= setup.host_memory_bytes
     verdict = "" if is_enough else ", which is still over the limit"

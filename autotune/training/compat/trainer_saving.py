@@ -20,8 +20,11 @@ def trainer_gathers_adapters_alone() -> bool:
 
 
 def in_the_files_layout(model: Any, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Gives the tensors that `save_pretrained` writes. From version 5 it takes fused weights apart, into copies."""
+    """Gives the tensors that `save_pretrained` writes. From version 5 it takes fused weights apart, into copies.
+
+    Like that function, it empties `weights` if there is nothing to convert.
+    """
     revert = getattr(sys.modules["transformers.modeling_utils"], "revert_weight_conversion", None)
     if revert:
         weights = revert(model, weights)
-    return {name: weight.contiguous() for name, weight in weights.items()}
+    return {name: weights.pop(name).contiguous() for name in list(weights)}
