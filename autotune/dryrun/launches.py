@@ -15,6 +15,7 @@ from autotune.spec.trace import Event, Kernel, KernelKind
 from autotune.training.devices.meter import tensors_in
 
 aten = torch.ops.aten
+_TILE = 64  # the side of the blocks that fused kernels multiply
 
 
 class Launches:
@@ -42,6 +43,15 @@ class Launches:
     def traffic(self, size: int, device: torch.device) -> None:
         """Launches a kernel that reads and writes this many bytes in order."""
         self._launch("on_host" if device.type == "cpu" else "dense", size)
+
+    def products(self, flops: int, size: int, is_16_bit: bool) -> None:
+        """Launches a kernel of many small matrix products, as one tall product of square tiles."""
+        key = (flops, size, is_16_bit)
+        if key not in self._kernels:
+            shape = (flops // (2 * _TILE * _TILE), _TILE, _TILE)
+            kernel = Kernel(kind="matmul", size=size, flops=flops, is_16_bit=is_16_bit, shape=shape)
+            self._kernels[key] = self._recorder.add_kernel(kernel)
+        self._recorder.launch(self._kernels[key])
 
     def transfer(self, op: OpOverload, args: Any, kwargs: dict[str, Any], known: OpResult) -> None:
         """Launches a copy across the bus. The host waits for it, unless it is asked not to and its side is pinned."""

@@ -24,6 +24,7 @@ class Tally:
     """The tally counts one rank's `Work` until it is taken."""
 
     def __init__(self, request: DryRequest, recorder: Recorder, ledger: Ledger) -> None:
+        self.request = request
         self.recorder = recorder
         self._launches = Launches(recorder, ledger) if request.trial.device == "cuda" else None
         self._rank = request.rank
@@ -31,12 +32,14 @@ class Tally:
         self._groups: dict[dist.ProcessGroup | None, Group] = {None: Group(size=1, on_this_node=1)}
         self._counts: Counter[str] = Counter()  # by the fields of `Work`
         self._operations_taken = 0
+        self.kernels = 0  # the operations so far that moved data
 
     def operation(
         self, op: OpOverload, args: Any, kwargs: dict[str, Any], known: OpResult, device: torch.device
     ) -> None:
         """Counts the cost of an operation whose result goes to `device`."""
         counts, kernel = self._counts, known.kernel
+        self.kernels += bool(kernel.size)
         if self._launches and op in _COPIES and _crosses_the_bus(op, args, device):
             counts["host_transfer_bytes"] += _source_of(op, args).nbytes
             self._launches.transfer(op, args, kwargs, known)
@@ -54,6 +57,23 @@ class Tally:
         self._count_traffic(size, device)
         if self._launches:
             self._launches.traffic(size, device)
+
+    def kernel(self, *moved: torch.Tensor | None, flops: int = 0, on_tensor_cores: bool = True) -> None:
+        """Counts a fused kernel of a stand-in, which reads or writes each of these tensors once."""
+        tensors = [tensor for tensor in moved if tensor is not None]
+        size = sum(tensor.nbytes for tensor in tensors)
+        self.recorder.operations += 1
+        if flops:
+            self.products(flops, size, on_tensor_cores and any(tensor.element_size() == 2 for tensor in tensors))
+        else:
+            self.traffic(size, tensors[0].device)
+
+    def products(self, flops: int, size: int, is_16_bit: bool) -> None:
+        """Counts a kernel of a stand-in that makes many small matrix products, and moves `size` bytes."""
+        self._counts["flops"] += flops
+        self._counts["matmul_bytes"] += size
+        if self._launches:
+            self._launches.products(flops, size, is_16_bit)
 
     def collective(self, op: OpOverload, args: Any) -> Any:
         """Counts the bytes that this rank sends to the others of the collective's group, and gives its handle."""

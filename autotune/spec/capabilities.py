@@ -37,6 +37,8 @@ class Capabilities(Data):
     # Liger
     liger_model_types: list[str] = []  # that it has kernels for; none where it is not installed, or cannot be imported
 
+    fast_kernels: list[str] = []  # the packages for linear attention and Mamba layers that are installed
+
     def cannot_dry_run(self, device: DeviceKind) -> bool:
         """Tells whether dry runs for this kind of device need other libraries than these."""
         return device == "cuda" and not self.can_dry_run_a_gpu

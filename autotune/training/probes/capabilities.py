@@ -10,6 +10,7 @@ from deepspeed.runtime.zero.offload_config import DeepSpeedZeroOffloadOptimizerC
 from autotune.spec.capabilities import Capabilities
 from autotune.spec.data import Config
 from autotune.spec.deepspeed_keys import GLOBAL_BATCH_KEY, LENIENT, STRICT, ZERO
+from autotune.spec.fast_kernels import IMPORT_NAMES
 from autotune.training.compat import deepcompile, deepspeed_api, torch_api, transformers_api
 from autotune.training.probes.hardware import library_versions
 from autotune.worker import calls
@@ -52,6 +53,8 @@ def probe_capabilities(_: None) -> Capabilities:
         versions=library_versions(),
         can_watch_compiled_code=torch_api.can_watch_compiled_code(),
         can_dry_run_a_gpu=torch_api.can_add_a_device(),
+        # They are only looked for, because this worker sees no GPU, and they may need one to be imported.
+        fast_kernels=[package for package, name in IMPORT_NAMES.items() if importlib.util.find_spec(name)],
     )
 
 
