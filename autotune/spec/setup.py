@@ -11,6 +11,7 @@ from autotune.spec.gpu import GpuSpec
 from autotune.spec.notes import Note, NoteKind
 from autotune.spec.optimizers import OPTIMIZER_KNOB
 from autotune.spec.parallel import ParallelDims
+from autotune.spec.preference import sequences_in_a_sample
 from autotune.spec.task import Modelled, Task
 from autotune.spec.workload import Factory, Lora, Recipe, Script
 
@@ -87,7 +88,7 @@ class Setup(Data):
     @property
     def tokens_per_update(self) -> int:
         """The number of tokens in an update, which no knob changes."""
-        return self.global_batch * self.seq_len
+        return self.global_batch * sequences_in_a_sample(self.task) * self.seq_len
 
     @property
     def assumptions(self) -> list[Note]:

@@ -6,10 +6,12 @@ from autotune.spec.data import Candidate, Config, Data, get_key, set_key
 from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, GLOBAL_BATCH_KEY, MICRO_BATCH_KEY, ZERO
 from autotune.spec.estimate import Estimate
 from autotune.spec.facts import DeviceKind, Precision
+from autotune.spec.images import Images
 from autotune.spec.parallel import ParallelDims
+from autotune.spec.preference import sequences_in_a_sample
 from autotune.spec.record import Purpose
 from autotune.spec.task import Task
-from autotune.spec.workload import Factory, Lora, Script
+from autotune.spec.workload import Factory, Lora, Script, SurveyedBatch
 
 # A trial must not report to the user's trackers, or hand itself to DeepSpeed's own autotuner.
 OFF_IN_TRIALS = ("tensorboard", "wandb", "comet", "csv_monitor", "autotuning")
@@ -62,9 +64,11 @@ class Trial(Data):
     estimate: Estimate | None = None
     lora: Lora | None = None
     task: Task | None = None  # as in `Setup`
+    images: Images | None = None  # as in `ModelFacts`
     generate: int | None = None
     factory: Factory | None = None
     script: Script | None = None
+    replay: SurveyedBatch | None = None  # what our own loop trains on, where it stands in for a script
     rows_per_sample: int = 1  # for our own loop, where it stands in for a script whose samples are pairs
     is_reference: bool = False  # a check of a plain config that is run only for others to be held to
 
@@ -91,7 +95,8 @@ class Trial(Data):
     @property
     def tokens_per_update(self) -> int:
         """The tokens of a whole update, over all replicas."""
-        return self.dims.tokens_per_update(self.micro_batch, self.accumulation, self.seq_len)
+        tokens_in_a_sample = sequences_in_a_sample(self.task) * self.seq_len
+        return self.dims.tokens_per_update(self.micro_batch, self.accumulation, tokens_in_a_sample)
 
     @property
     def accumulation(self) -> int:

@@ -55,9 +55,7 @@ class LoopWorkload(Workload):
         batches = self._batches_of(engine)
         new_tokens = trial.generate
         if new_tokens:
-            observer.rehearse(
-                "evaluate", lambda: rehearse_generation(engine.module, next(batches)["input_ids"], new_tokens)
-            )
+            observer.rehearse("evaluate", lambda: rehearse_generation(engine.module, next(batches), new_tokens))
         observer.attach(engine, *hooks)
         while not observer.done:
             engine.backward(self.loss(engine, next(batches)))
@@ -74,6 +72,9 @@ class LoopWorkload(Workload):
     def _start_engine(self, model: torch.nn.Module, config: Config) -> DeepSpeedEngine:
         options = None
         if self._trial.is_check:
-            learning.seed_by_name(model)
+            self._seed_for_check(model)
             options = learning.check_options(model, config)
         return start_engine(model, config, self._trial.knobs, optimizer_options=options)
+
+    def _seed_for_check(self, model: torch.nn.Module) -> None:
+        learning.seed_by_name(model)
