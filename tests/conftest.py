@@ -26,6 +26,7 @@ SLOW_FILES = (
     "test_run",
     "test_scripts",
     "test_script_knobs",
+    "test_dry_scripts",
     "test_exported_layouts",
     "test_same_training",
     "test_tensor_and_expert_parallel",
@@ -55,6 +56,7 @@ SLOW_FILES = (
     "test_report",
     "test_doc_examples",
     "test_dry_runs",
+    "test_saving",
     "test_wheel",
     "test_cases",
     "test_replay",
@@ -121,6 +123,7 @@ def quick_builds(tmp_path_factory, pytestconfig):
     with pytest.MonkeyPatch.context() as patch:
         for name, path in {"CXX": compiler, "TORCH_EXTENSIONS_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}.items():
             patch.setenv(name, str(path))
+        patch.setenv("HF_MODULES_CACHE", str(session_folder / "modules"))  # where a model's own code is copied
         patch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")  # or torch would build a trial program for each instruction set
         yield
 
@@ -177,9 +180,11 @@ class RememberingWorkers(Lent):
         super().__init__(lent)
         self._started = {}
 
-    def start(self, call, request, **options):
-        if options or call not in self.REPEATABLE:
-            return self._lent.start(call, request, **options)
+    def start(self, call, request, *arguments, **options):
+        if call is calls.SERVE_SCRIPT:  # these scripts need not be the first to import transformers
+            return self._lent.start(call, request, *arguments)
+        if arguments or options or call not in self.REPEATABLE:
+            return self._lent.start(call, request, *arguments, **options)
         message = json.dumps(call.message(request))
         earlier = self._started.get(message)
         if not earlier or earlier.exit_code != 0:

@@ -181,7 +181,7 @@ class Inputs:
         modelled += describe_script(self.script, is_measured=self.has_trials)
         notes += modelled.notes
         return Setup(
-            model_name=self.model_name,
+            model_name=_shown(self.model_name),
             model=self.model,
             facts=facts,
             hardware=hardware,
@@ -272,3 +272,8 @@ class Inputs:
         if self.survey:
             absent += self.survey.absent_knobs
         return absent
+
+
+def _shown(name: str) -> str:
+    """Gives a folder such as "." by its own name."""
+    return Path(name).resolve().name if Path(name).name in ("", "..") else name

@@ -15,7 +15,6 @@ from autotune.spec.dry_run import DryRank, DryRequest
 from autotune.spec.dry_script import FIRST_STOP, ScriptNews, ScriptOrder, ScriptStart
 from autotune.spec.errors import RunFailed
 from autotune.spec.facts import Hardware
-
 from autotune.spec.fast_kernels import PACKAGES
 from autotune.spec.trial import Trial
 from autotune.spec.workload import Launch

@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from autotune.inputs.base.not_modelled import as_modelled
 from autotune.knobs.build import build_trial
 from autotune.knobs.families.allocator import EXPANDABLE_SEGMENTS
 from autotune.knobs.families.attention import ATTENTION
+from autotune.knobs.families.compile import COMPILE
 from autotune.knobs.families.hpz import HPZ_PARTITION_SIZE
 from autotune.knobs.families.offload import OFFLOAD_OPTIMIZER
 from autotune.knobs.families.optimizer import OPTIMIZER
@@ -158,6 +160,12 @@ def _runs_the_script(setup: Setup) -> bool:
     return setup.script is not None and setup.script.dry_route == "script"
 
 
+def _script_keeps(knob: str, setup: Setup) -> bool:
+    """A script's flash attention has a stand-in, and its own call to compile cannot be undone."""
+    assert setup.script
+    return knob == ATTENTION.name or (knob == COMPILE.name and knob in setup.script.survey.pinned)
+
+
 def _request(
     setup: Setup, candidate: Candidate, shortcuts: bool = True, miniature: Miniature | None = None
 ) -> tuple[DryRequest, Caveat | None]:
@@ -165,7 +173,7 @@ def _request(
     knobs, caveat = _nearest_without_data(candidate)
     changes: Config = {}
     if _runs_the_script(setup):
-        knobs |= {name: value for name, value in candidate.items() if name == ATTENTION.name}  # it has a stand-in
+        knobs |= {name: value for name, value in candidate.items() if _script_keeps(name, setup)}
     elif setup.script:
         changes = {"script": None, "replay": setup.script.survey.batch if setup.script.dry_route else None}
     if setup.has_scripts_optimizer and not _runs_the_script(setup):
@@ -175,13 +183,18 @@ def _request(
     if version_numbers(deepspeed)[:2] > version_numbers(NEWEST_TESTED_DEEPSPEED):
         caveat = Caveat(f"dry runs are tested up to DeepSpeed {NEWEST_TESTED_DEEPSPEED}, and this is {deepspeed}")
     length = _two_updates(_micro_steps_to_run(setup, knobs, shortcuts))
+    trial = build_trial(setup, knobs)
+    ds_config = as_modelled(trial.ds_config, setup.hardware)
+    if ds_config != trial.ds_config:
+        caveat = caveat or Caveat("some settings of the base config cannot be dry-run", "without them")
     request = DryRequest(
-        trial=build_trial(setup, knobs).model_copy(update=changes | {"length": length}),
+        trial=trial.model_copy(update=changes | {"length": length, "ds_config": ds_config}),
         rank=0,
         ranks_per_node=setup.ranks_per_node,
         capability=setup.card.capability,
         shortcuts=shortcuts,
         miniature=miniature,
+        saver=setup.script.survey.framework if setup.script else None,
         fast_kernels=setup.fast_kernels,
     )
     return request, caveat
@@ -228,4 +241,5 @@ def _nearest_without_data(candidate: Candidate) -> tuple[Candidate, Caveat | Non
     for knob in knobs_in(candidate):
         nearest[knob.name], caveat = knob.for_dry_run(candidate[knob.name])
         first_caveat = first_caveat or caveat
+    nearest.pop(EXPANDABLE_SEGMENTS.name, None)  # so that a config without this knob shares the dry run too
     return nearest, first_caveat

@@ -11,8 +11,9 @@ from autotune.knobs.families.compile import COMPILE
 from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.space import Identity, Space
 from autotune.search import study
-from autotune.search.explorer import Estimating, Explorer
+from autotune.search.explorer import Explorer
 from autotune.search.gate import Gate, Refusal
+from autotune.search.screening import Estimating
 from autotune.search.speed_model import SpeedModel, expected_gain
 from autotune.spec.data import Candidate, Value
 from autotune.spec.estimate import Estimate, NoEstimate

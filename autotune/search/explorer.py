@@ -14,14 +14,13 @@ from autotune.knobs.registry import is_optional
 from autotune.knobs.space import Identity, Space
 from autotune.search import study
 from autotune.search.layouts import explore_layout, layouts_to_explore
+from autotune.search.screening import Estimating
 from autotune.search.starting_points import OFFLOAD_STEPS, lean, leanest_that_fits, moderate
 from autotune.spec.data import Candidate, Value
 from autotune.spec.estimate import GROW_WITH_THE_BATCH, Estimate, NoEstimate
 from autotune.spec.optimizers import ADAMW, algorithm_in
 from autotune.spec.parallel import LAYOUT_KNOBS
-from autotune.spec.setup import Setup
 
-Estimating = Callable[[Setup, Candidate], Estimate | NoEstimate]
 Item = TypeVar("Item")
 
 _LEADERS = 3  # whose neighbours are looked at; with fewer, a wave would stay within one stage

@@ -24,6 +24,7 @@ from autotune.spec.workload import Command, Launch, Origin
 from autotune.store.run_folder import RunFolder
 from autotune.tuning import measuring, survey
 from autotune.tuning.dry_route import with_dry_route
+from autotune.tuning.earlier_workload import with_note_on_workload
 from autotune.tuning.local import in_environment, probe, read_launch
 from autotune.tuning.stored_run import save_space, stored_space
 from autotune.tuning.training_place import TrainingPlace
@@ -78,6 +79,7 @@ class Preparation:
             self._choose_gpus(inputs, stored.script.launch)
         self._connect(ranks, ranks, is_rejoining)
         self._check_same_machine(stored.hardware, self._reserve(inputs))
+        stored = with_note_on_workload(stored, inputs, self.estimator)
         space = stored_space(self.folder, stored) or inputs.space(stored)
         _check_installed(space)
         save_space(self.folder, space)  # a run that was made on a service comes home without one

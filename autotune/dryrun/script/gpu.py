@@ -83,7 +83,8 @@ def pretend_gpu(hardware: Hardware, gpus: int, device: Callable[[], DryDevice]) 
 
     wrap("torch.amp.autocast_mode", "autocast.__init__", autocast)
     wrap("accelerate.state", "PartialState.__init__", place_state)
-    wrap("transformers.modeling_flash_attention_utils", "_flash_attention_forward", _flash_attention)
+    for module in ("transformers.modeling_flash_attention_utils", "transformers.integrations.flash_attention"):
+        wrap(module, "_flash_attention_forward", _flash_attention)
     wrapt.register_post_import_hook(_accept_flash_attention, "transformers.modeling_utils")
     wrapt.register_post_import_hook(lambda module: _fuse_tiles(module, device), "trl.kernels.chunked_logprob")
     _ToTheDryDevice(device).__enter__()

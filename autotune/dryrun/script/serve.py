@@ -159,6 +159,8 @@ class DryScript:
         request, device = fork.order.request, self._device
         trial = request.trial
         assert trial.script
+        if request.miniature and not self._weights.has_built_a_miniature:
+            raise RuntimeError("the script does not load its model with from_pretrained, so it has no miniature")
         if request.rank:
             dist.destroy_process_group()
             dist.init_process_group("fake", rank=request.rank, world_size=trial.gpus, store=FakeStore())

@@ -24,6 +24,7 @@ class Weights:
 
     def __init__(self, device_name: Callable[[], str]) -> None:
         self.miniature: Config | None = None  # the config to build in the place of one of the same type
+        self.has_built_a_miniature = False
         self._device_name = device_name
         wrap("transformers.modeling_utils", "PreTrainedModel.from_pretrained", self._transformers_model)
         wrap("diffusers.models.modeling_utils", "ModelMixin.from_pretrained", self._diffusers_model)
@@ -43,6 +44,7 @@ class Weights:
         config, stored, others = _config_of(model_class, name, options)
         if self.miniature and self.miniature.get("model_type") == config.model_type:
             config = _in_miniature(config, self.miniature)
+            self.has_built_a_miniature = True
         if quantization and not getattr(config, "quantization_config", None):  # a checkpoint's own format holds
             config.quantization_config = quantization
         config.name_or_path = name
@@ -50,7 +52,9 @@ class Weights:
         own_arguments = inspect.signature(model_class.__init__).parameters
         chosen |= {key: value for key, value in others.items() if key in own_arguments}
         chosen[dtype_argument()] = _dtype_of(dtypes[0] or dtypes[1], config)
-        model = new_model(as_loaded(model_class, stored), config, Task(), **chosen).eval()
+        if getattr(config, "tie_word_embeddings", False):
+            model_class = as_loaded(model_class, stored)
+        model = new_model(model_class, config, Task(), **chosen).eval()
         if device_map and not _is_on_the_host(device_map):
             torch.nn.Module.to(model, self._device_name())
         return (model, {"missing_keys": [], "unexpected_keys": []}) if gives_information else model

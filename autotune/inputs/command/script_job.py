@@ -50,11 +50,15 @@ def surveyed(inputs: Inputs, script: Script, on_cpu: bool) -> Inputs:
     notes += _notes_on_pinned(pinned, scripts_values)
 
     seq_len, source = _length_to_prove(survey, job.seq_len)
-    notes += _notes_on_coverage(survey, job.seq_len, seq_len, source)
+    if inputs.has_trials:
+        notes += _notes_on_coverage(survey, job.seq_len, seq_len, source)
+    else:
+        notes += _notes_on_dry_coverage(survey, seq_len, source)
     notes += padding_notes(survey)
     if script.launch.gpus and job.gpus and script.launch.gpus != job.gpus:
+        ranks = "The trials had" if inputs.has_trials else "The dry runs had"
         notes.append(
-            f"The trials had {job.gpus} ranks, as --gpus says, and your command starts {script.launch.gpus}. "
+            f"{ranks} {job.gpus} ranks, as --gpus says, and your command starts {script.launch.gpus}. "
             f"The answer, and its global batch, hold for {job.gpus}."
         )
 
@@ -181,4 +185,17 @@ def _notes_on_coverage(survey: Survey, given_seq_len: int | None, seq_len: int, 
         notes.append("Every trial ran one evaluation batch.")
     else:
         notes.append("Evaluation was not covered.")
+    return notes
+
+
+def _notes_on_dry_coverage(survey: Survey, seq_len: int, source: str) -> list[str]:
+    """Says how much of the script's work a plan or an estimate counts."""
+    notes = []
+    if survey.has_input_ids and (survey.lengths_vary or seq_len != survey.longest):
+        notes.append(f"Its batches are stretched to {seq_len} tokens{source}.")
+    elif not survey.has_input_ids:
+        notes.append("The batch has no input_ids to stretch, so the figures hold for the script's first batches.")
+    if not survey.has_tokens and seq_len == 1:
+        notes.append("The batches hold no tokens, so a sample counts as one.")
+    notes.append("One evaluation batch is counted." if survey.has_evaluation else "Evaluation is not counted.")
     return notes
