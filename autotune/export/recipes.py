@@ -99,7 +99,8 @@ def _what_stays_the_users(winner: Winner) -> list[str]:
     if not setup.lora:
         found.append("The trials had no adapters. If you train some, tune again with them.")
     elif setup.script or not setup.lora.targets:
-        targets = setup.lora.targets or DEFAULT_LORA_TARGETS.get(setup.model.get("model_type", ""))
+        defaults = setup.facts.lora_targets or DEFAULT_LORA_TARGETS.get(setup.model.get("model_type", ""))
+        targets = setup.lora.targets or defaults
         modules = ", ".join(targets) if targets else "PEFT's default modules"
         found.append(
             f"The trials had adapters of rank {setup.lora.rank} on {modules}. "

@@ -134,5 +134,6 @@ def _lora_options(winner: Winner) -> Config:
     lora = winner.setup.lora
     if not lora:
         return {}
-    targets = ALL_LINEAR if lora.targets == [ALL_LINEAR] else lora.targets
+    names = lora.targets or winner.setup.facts.lora_targets
+    targets = ALL_LINEAR if names == [ALL_LINEAR] else names
     return {"r": lora.rank, "target_modules": targets or None} | lora.options

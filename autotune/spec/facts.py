@@ -42,6 +42,7 @@ class ModelFacts(Data):
     media: list[str] = []  # what it takes besides tokens: "images" or "audio"
     images: Images | None = None  # that our own loop puts into each sample
     has_4bit_layers: bool = False  # of bitsandbytes
+    lora_targets: list[str] = []  # that we chose, where the job names none and PEFT has no default
     modelled: Modelled = Modelled()
 
     def refusal(self, knob: str, value: object) -> str | None:

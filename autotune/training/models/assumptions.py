@@ -4,11 +4,9 @@ from typing import Any
 
 from autotune.spec.data import Config, flatten
 from autotune.spec.errors import BadInput
-from autotune.spec.images import Images
 from autotune.spec.task import Modelled, Task
 from autotune.training.models.audio import has_one_length
 from autotune.training.models.batches import Batches
-from autotune.training.models.images import image_format
 from autotune.training.models.kinds import Kind, arguments_of, kind_of
 from autotune.training.models.parts import media_of, vision_tower
 
@@ -35,16 +33,6 @@ def check_options(model: Any, task: Task, generate: int | None) -> None:
         raise BadInput(f"images: a sample of {name} is always one image. Leave out --images.")
     if generate and kind_of(model) not in (Kind.CAUSAL, Kind.SEQ2SEQ):
         raise BadInput(f"generate: {name} does not generate text. Leave out --generate.")
-
-
-def whole_image(model: Any, task: Task) -> tuple[Images, Modelled]:
-    """Gives the one image in a sample of a model such as ViT or CLIP, and its account."""
-    form = image_format(model)
-    width, height = form.size_taken(task.image_size or form.own_size)
-    account = Modelled(assumed=[f"images of {width}x{height}"])
-    if task.image_size not in (None, (width, height)):
-        account += Modelled(notes=[f"The images are {width}x{height}, because the model takes one size only."])
-    return Images(count=1, width=width, height=height, tokens=0), account
 
 
 def has_no_sequence(model: Any, batches: Batches) -> bool:

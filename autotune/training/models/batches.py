@@ -32,7 +32,7 @@ class Batches:
         name = type(self._model).__name__
         if self._kind is None:
             raise BadInput(f"model: our own loop has no loss for {name}. Instead, {SCRIPT_ROUTE}")
-        self._main_input = "input_ids" if self._takes_text() else self._model.main_input_name
+        self._main_input = "input_ids" if "input_ids" in self._arguments else self._model.main_input_name
         if self._main_input not in ("input_ids", "pixel_values") and not audio_shape(self._model, seq_len):
             raise BadInput(f"model: our own loop cannot make the {self._main_input} of {name}. Instead, {SCRIPT_ROUTE}")
 
@@ -56,10 +56,6 @@ class Batches:
             return forward(**batch, return_loss=True).loss
         output = forward(**batch)
         return (output.text_embeds - output.image_embeds).float().square().sum(-1).mean()
-
-    def _takes_text(self) -> bool:
-        has_encoder_of_media = self._kind is Kind.SEQ2SEQ and self._model.main_input_name != "input_ids"
-        return "input_ids" in self._arguments and not has_encoder_of_media
 
     # Inputs
 

@@ -11,7 +11,7 @@ from autotune.spec.task import Modelled, Task
 from autotune.training.models.batches import Batches
 from autotune.training.models.images import Size, image_format
 from autotune.training.models.kinds import arguments_of
-from autotune.training.models.parts import text_part
+from autotune.training.models.parts import text_part, vision_tower
 from autotune.training.models.without_weights import RealInputs, run_equal_layers_once
 
 _LEAST_TEXT = 1  # after the last image
@@ -38,7 +38,8 @@ def choose_images(model: Any, task: Task, seq_len: int | None) -> tuple[Images |
     except _CannotFeed as error:
         if is_asked_for:
             raise BadInput(f"images: we cannot make this model's images ({error}). Instead, {SCRIPT_ROUTE}") from None
-        return None, Modelled(left_out=["images, which this model takes in a form that we cannot make"])
+        note = f"The model failed on the image that we made for it ({error}). To count images, {SCRIPT_ROUTE}"
+        return None, Modelled(left_out=["images, which we cannot make for this model"], notes=[note])
     if _fits(images, seq_len):
         return images, _account_of(images, task, model)
     needed = images.length + _LEAST_TEXT
@@ -48,6 +49,29 @@ def choose_images(model: Any, task: Task, seq_len: int | None) -> tuple[Images |
             "Give a longer --seq-len, or fewer or smaller images."
         )
     return None, Modelled(left_out=[f"images, because one needs a seq_len of {needed}"])
+
+
+def choose_whole_image(model: Any, task: Task) -> tuple[Images, Modelled]:
+    """Gives the one image in a sample of a model such as ViT or CLIP, and its account. It spoils the model too."""
+    width, height = image_format(model).own_size
+    notes = []
+    if task.image_size and _takes_size(model, task.image_size):
+        width, height = task.image_size
+    elif task.image_size:
+        notes.append(f"The images are {width}x{height}, because the model does not take the size that was asked for.")
+    images = Images(count=1, width=width, height=height, tokens=0)
+    return images, Modelled(assumed=[f"images of {width}x{height}"], notes=notes)
+
+
+def _takes_size(model: Any, size: Size) -> bool:
+    run_equal_layers_once(model.eval())
+    tower = vision_tower(model) or model
+    try:
+        with torch.no_grad(), RealInputs():
+            tower(**image_format(model).tensors(1, 1, size, torch.Generator()))
+    except (ValueError, RuntimeError):
+        return False
+    return True
 
 
 def _fits(images: Images, seq_len: int | None) -> bool:

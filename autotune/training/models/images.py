@@ -20,7 +20,8 @@ class ImageFormat:
 
     def __init__(self, model: Any) -> None:
         self._config = model.config
-        self._vision = getattr(model.config, "vision_config", None) or model.config
+        sections = (getattr(model.config, key, None) for key in ("vision_config", "encoder"))
+        self._vision = next((section for section in sections if section is not None), model.config)
 
     @property
     def own_size(self) -> Size:

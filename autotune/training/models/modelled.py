@@ -8,7 +8,7 @@ from autotune.training.models.kinds import kind_of
 from autotune.training.models.parts import IN_WORDS, parameters_of, parts_of
 from autotune.training.models.quantization import describe_weights
 
-_LEAST_SHARE_TO_NAME = 0.01  # of frozen parameters. Less are fixed tables, such as sinusoidal positions.
+_LEAST_SHARE_TO_NAME = 0.01  # of the parameters, where they are frozen and make up no whole part
 
 
 def describe_model(model: torch.nn.Module) -> Modelled:
@@ -31,7 +31,8 @@ def _frozen_parts(model: torch.nn.Module) -> list[str]:
         towers = [IN_WORDS[name] for name in ("vision", "audio") if name in parts and parts[name] <= frozen]
         return [*towers, f"all but the adapters{rest}"]
     words = []
-    unnamed = set(frozen)
+    # Sinusoidal positions are parameters in some models, and nobody chose to freeze them.
+    unnamed = frozen - {parameter for name, parameter in model.named_parameters() if "embed_positions" in name}
     for name, parameters in parts.items():
         if parameters <= frozen and parameters & unnamed:
             words.append(IN_WORDS[name])

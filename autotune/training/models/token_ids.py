@@ -11,10 +11,13 @@ def vocabulary_of(config: Any) -> int | None:
     return getattr(config.get_text_config(), "vocab_size", None)
 
 
-def image_token_of(config: Any) -> int | None:
+def image_token_of(config: Any) -> int:
     """Gives the token that holds the place of an image's features."""
-    ids = (getattr(config, f"image{ending}", None) for ending in _ENDINGS)
-    return next((token for token in ids if token is not None), None)
+    for ending in _ENDINGS:
+        token = getattr(config, f"image{ending}", None)
+        if token is not None:
+            return int(token)
+    raise ValueError("its config has no image_token_id")
 
 
 def special_tokens(config: Any) -> set[int]:

@@ -23,12 +23,11 @@ from autotune.training.models.assumptions import (
     describe_unbuilt,
     has_images_in_text,
     has_no_sequence,
-    whole_image,
 )
 from autotune.training.models.batches import Batches
 from autotune.training.models.building import for_training, new_model
 from autotune.training.models.config import describe_config
-from autotune.training.models.image_tokens import choose_images
+from autotune.training.models.image_tokens import choose_images, choose_whole_image
 from autotune.training.models.own_code import OTHER_ROUTES
 from autotune.training.models.parts import media_of
 from autotune.training.models.quantized.counting import count_unpacked
@@ -52,6 +51,7 @@ def probe_model(request: calls.ModelRequest) -> ModelFacts:
         found, samples = _look_at_samples(built, request, request.task)
         modelled = describe_choice(request.model, built) + samples + describe_unbuilt(request.model, built) + modelled
     if request.lora and not request.lora.targets and (chosen := targets_we_choose(built)):
+        found["lora_targets"] = chosen
         modelled += Modelled(assumed=[f"adapters on {', '.join(chosen)}, since PEFT has no default for this model"])
     with torch.device("meta"):
         model = for_training(built, request.task, request.lora)
@@ -66,12 +66,13 @@ def _look_at_samples(model: Any, request: calls.ModelRequest, task: Task) -> tup
     batches = Batches(model, request.seq_len or 1)
     check_options(model, task, request.generate)
     images, account = None, Modelled()
-    if has_images_in_text(model):
+    if "images" in media_of(model):
         with torch.device("meta"):  # a copy that is never quantized, and whose attention needs no package
             plain = type(model)._from_config(copy.deepcopy(model.config), attn_implementation="eager")
-        images, account = choose_images(plain, task, request.seq_len)
-    elif "images" in media_of(model):
-        images, account = whole_image(model, task)
+        if has_images_in_text(model):
+            images, account = choose_images(plain, task, request.seq_len)
+        else:
+            images, account = choose_whole_image(plain, task)
     found = {"images": images, "batch_length": 1 if has_no_sequence(model, batches) else None}
     return found, account + describe_samples(model, batches)
 
