@@ -12,21 +12,19 @@ from autotune.search.budget import Budget, Stopped
 from autotune.spec.stop import TIME_UP
 from autotune.spec.units import GIB, parse_size
 
-MOSTLY_LOGITS = {"model": SHALLOW | {"vocab_size": 2**16}, "gpu": "H100", "gpus": 1, "seq_len": 4096}
+MOSTLY_LOGITS = {"model": SHALLOW | {"vocab_size": 2**18}, "gpu": "H100", "gpus": 1, "seq_len": 1024}
 MOSTLY_LOGITS |= {"global_batch": 4, "baseline": {"micro_batch": 4}}
 # Llama-2-7B's width, with one layer: 0.86 GiB of weights, and six times as much for Adam.
 MOSTLY_STATE = {"model": {"model_type": "llama", "num_hidden_layers": 1}, "gpu": "H100", "gpus": 1, "seq_len": 64}
 
 
 def test_a_remedy_has_the_figures_of_its_own_estimate(warm):
-    answer = autotune.estimate(**MOSTLY_LOGITS, memory="8GiB")
+    answer = autotune.estimate(**MOSTLY_LOGITS, memory="10GiB")
     assert answer.fits is False
-    assert [remedy.knobs for remedy in answer.remedies if remedy.fits] in (
-        [{"loss_kernel": "chunked"}, {"micro_batch": 2}],
-        [{"micro_batch": 2}, {"loss_kernel": "chunked"}],
-    )
-    for remedy in answer.remedies:
-        changed = autotune.estimate(**MOSTLY_LOGITS, set=remedy.knobs, memory="8GiB")
+    on_one_gpu = [remedy for remedy in answer.remedies if not remedy.job]
+    assert sorted(name for remedy in on_one_gpu for name in remedy.knobs) == ["loss_kernel", "micro_batch"]
+    for remedy in on_one_gpu:
+        changed = autotune.estimate(**MOSTLY_LOGITS, set=remedy.knobs, memory="10GiB")
         assert (changed.fits, changed.advice) == (True, [])
         assert remedy.saved_bytes == answer.least_memory_bytes - changed.least_memory_bytes
         assert remedy.speed_ratio == pytest.approx(changed.predicted_tokens_per_s / answer.predicted_tokens_per_s)
@@ -74,7 +72,7 @@ def test_an_estimate_whose_time_runs_out_in_the_advice_still_answers(warm, monke
         raise Stopped(TIME_UP)
 
     monkeypatch.setattr(Budget, "check", time_is_up)  # which is not asked before the config's own dry run is done
-    answer = autotune.estimate(**MOSTLY_LOGITS, memory="8GiB")
+    answer = autotune.estimate(**MOSTLY_LOGITS, memory="10GiB")
     assert (answer.fits, answer.remedies) == (False, [])
     assert "would fit with --memory" in answer.advice[-1]
     assert "before all advice was dry-run" in answer.notes[-1]

@@ -16,7 +16,7 @@ CARD = {"name": "Mine", "memory": "12GiB", "tflops": 100, "memory_gb_per_s": 500
 
 def test_estimate_says_what_dominates_and_exits_0(warm, tmp_path, capsys):
     (tmp_path / "config.json").write_text(json.dumps(TINY | {"intermediate_size": 4096}))
-    options = [f"--model={tmp_path}", "--gpu=a10", "--gpus=1", "--seq-len=262144"]
+    options = [f"--model={tmp_path}", "--gpu=a10", "--gpus=1", "--seq-len=8192", "--memory=1.5GiB"]
     status = app(["estimate", *options], standalone_mode=False)
     assert status in (None, 0)
     printed = capsys.readouterr().out

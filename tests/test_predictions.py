@@ -12,9 +12,11 @@ from autotune.predict import fit
 from autotune.search.advice import needs_room
 from autotune.search.budget import Budget
 from autotune.search.changes import allocator_changes
+from autotune.search.explorer import Explorer
 from autotune.search.frontier import fits_with
 from autotune.search.gate import Gate
 from autotune.search.plan import plan_in
+from autotune.search.room import make_room_in_the_fastest
 from autotune.search.screening import Screening
 from autotune.search.shortlist import Ranking
 from autotune.search.verdict import notes_on_retries, prediction_of
@@ -201,6 +203,23 @@ def test_a_config_with_room_leads_however_fast_a_tight_one_is(fragmented):
     assert ranking.led_by(tight, [tight, roomy]) == [roomy, tight]
     assert ranking.shortlist([config(1, 1.0, 0.95), roomy]) == [roomy]
     assert ranking.shortlist([tight_twin, tight]) == [tight, tight_twin]
+
+
+def test_a_plan_looks_for_room_beside_a_faster_config_that_is_tight(fragmented, planner_of):
+    _, dry = fragmented
+    knobs = {"micro_batch": [1, 2], "offload_param": ["none", "cpu"]}
+    space = planner_of().space(baseline=PREFETCHING, space={"knobs": knobs})
+    seconds_and_shares = {(1, "none"): (2.0, 0.7), (2, "none"): (1.0, 0.95), (2, "cpu"): (1.2, 0.85)}
+
+    def from_the_table(setup, candidate):
+        seconds, share = seconds_and_shares[candidate["micro_batch"], candidate["offload_param"]]
+        figures = {"predicted_seconds": {"matmuls": seconds}, "least_memory_bytes": share * setup.memory_bytes}
+        return dry.model_copy(update=figures | {"knobs": candidate})
+
+    explorer = Explorer(space, from_the_table, lambda _: 0, lambda: 1)
+    make_room_in_the_fastest(explorer, [explorer.look(space.nearest({"micro_batch": size})) for size in (1, 2)])
+    first = Ranking(space).shortlist(list(explorer.found.values()))[0]
+    assert (first.knobs["micro_batch"], first.knobs["offload_param"]) == (2, "cpu")
 
 
 @pytest.mark.parametrize(

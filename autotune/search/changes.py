@@ -23,6 +23,7 @@ USUAL_LORA_RANK = 8  # PEFT's default
 _CHANGE_TRAINING = ("global_batch", "seq_len", "lora_rank", "quantize", "freeze")  # keys of a job
 _WORTH_A_DRY_RUN = 0.03  # of the memory that is needed
 _SHORTEST_SEQUENCE = 128
+_GRADIENT_BYTES = 4  # at most
 _SAVED_BY_PAGEABLE_MEMORY = 0.25  # pinned memory is rounded up to a power of two
 _GATHER_KEY = f"{ZERO}.stage3_gather_16bit_weights_on_model_save"
 
@@ -89,12 +90,13 @@ def more_gpus(estimate: Estimate, setup: Setup) -> list[Change]:
     if not counts:
         return []
     own_stage = ZERO_STAGE.of(estimate.knobs)
-    stages = [own_stage] if ZERO_STAGE.name in _pinned(setup) else sorted({own_stage, 3})
+    may_need_stage_3 = ZERO_STAGE.name not in _pinned(setup) and _stage_3_shards_the_weights(setup)
+    stages = sorted({own_stage, 3}) if may_need_stage_3 else [own_stage]
     guesses = [(count, stage, _on_more_gpus(estimate, setup, count, stage)) for count in counts for stage in stages]
     roomy = (each for each in guesses if _has_room(each[2], setup))
     count, stage, guess = next(roomy, guesses[0])
     knobs: Candidate = {} if stage == own_stage else {ZERO_STAGE.name: stage}
-    promise = 1 - fit.share_of_limit(guess, setup) / _load_of_a_guess(estimate, setup)
+    promise = 1 - fit.share_of_limit(guess, setup) / fit.share_of_limit(estimate, setup)
     return _worth_trying([replace(_with_gpus(count, knobs, estimate, setup), promise=promise)], setup)
 
 
@@ -143,6 +145,8 @@ def _of_a_knob(knob: Knob, shares: dict[str, float], estimate: Estimate, setup: 
     for value, promise in promises.items():
         knobs = {knob.name: _smaller_micro_batch(estimate, setup) if knob is MICRO_BATCH else value}
         if ZERO_STAGE.of(estimate.knobs) not in knob.stages:
+            if knob.stages[0] == 3 and not _stage_3_shards_the_weights(setup):
+                continue
             knobs[ZERO_STAGE.name] = knob.stages[0]
             promise /= 2  # the stage alone has its turn first
         replica = setup.dims_of(estimate.knobs | knobs).replica
@@ -150,11 +154,16 @@ def _of_a_knob(knob: Knob, shares: dict[str, float], estimate: Estimate, setup: 
         yield replace(change, promise=promise)
 
 
+def _stage_3_shards_the_weights(setup: Setup) -> bool:
+    """Of quantized checkpoints, it can shard only those of bitsandbytes."""
+    return bool(get_key(setup.model, "quantization_config.quant_method", "bitsandbytes") == "bitsandbytes")
+
+
 def _smaller_micro_batch(estimate: Estimate, setup: Setup) -> int:
     """Gives the largest that seems to leave room, or else 1."""
     own = MICRO_BATCH.of(estimate.knobs)
     sizes = divisors(setup.dims_of(estimate.knobs).replica_batch(setup.global_batch))
-    roomy = [size for size in sizes if size < own and _has_room(_with_fewer_tokens(estimate, size / own), setup)]
+    roomy = [size for size in sizes if size < own and _has_room(_with_fewer_tokens(estimate, setup, size / own), setup)]
     return max(roomy, default=1)
 
 
@@ -164,7 +173,7 @@ def _shorter_sequence(estimate: Estimate, setup: Setup, share: float) -> list[Ch
     lengths = [length for length in halves if length >= _SHORTEST_SEQUENCE]
     if not lengths:
         return []
-    roomy = (each for each in lengths if _has_room(_with_fewer_tokens(estimate, each / setup.seq_len), setup))
+    roomy = (each for each in lengths if _has_room(_with_fewer_tokens(estimate, setup, each / setup.seq_len), setup))
     length = next(roomy, lengths[0])
     return [Change(job={"seq_len": length}, promise=share * (1 - length / setup.seq_len))]
 
@@ -202,25 +211,28 @@ def _on_more_gpus(estimate: Estimate, setup: Setup, count: int, stage: int) -> E
         if category == "parameters":
             size -= gathered_bytes(estimate, setup)
         sharers = setup.dims.ranks if ZERO_STAGE.of(estimate.knobs) >= first_stage else 1
+        if category == "gradients" and sharers > 1:  # those that are yet to be reduced are whole
+            size = min(size, _GRADIENT_BYTES * setup.trainable_shard)
         if stage >= first_stage:
             saved += size * (1 - sharers / count)
     nodes_before, nodes = (max(1, ranks / setup.card.per_node) for ranks in (setup.dims.ranks, count))
-    guess = estimate.with_peak(int(estimate.peak_bytes - saved))
+    guess = _with_less(estimate, setup, saved)
     return guess.model_copy(update={"host_peak_bytes": int(estimate.host_peak_bytes * nodes_before / nodes)})
 
 
-def _with_fewer_tokens(estimate: Estimate, share: float) -> Estimate:
+def _with_fewer_tokens(estimate: Estimate, setup: Setup, share: float) -> Estimate:
     growing = sum(estimate.made_of.get(name, 0) for name in GROW_WITH_THE_BATCH)
-    return estimate.with_peak(int(estimate.peak_bytes - growing * (1 - share)))
+    return _with_less(estimate, setup, growing * (1 - share))
+
+
+def _with_less(estimate: Estimate, setup: Setup, saved_bytes: float) -> Estimate:
+    """Guesses that the allocator loses as much as before."""
+    needed = fit.least_memory(estimate, setup) - int(saved_bytes)
+    return estimate.model_copy(update={"least_memory_bytes": needed})
 
 
 def _has_room(guess: Estimate, setup: Setup) -> bool:
     return fit.share_of_limit(guess, setup) <= fit.TIGHT_SHARE
-
-
-def _load_of_a_guess(estimate: Estimate, setup: Setup) -> float:
-    """Gives an estimate's share of the limit with a guess's allowance for the allocator, so that the two compare."""
-    return fit.share_of_limit(estimate.with_peak(estimate.peak_bytes), setup)
 
 
 def _worth_trying(changes: list[Change], setup: Setup) -> list[Change]:

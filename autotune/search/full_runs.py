@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from autotune.knobs.space import Identity
 from autotune.predict import fit
 from autotune.search.expandable import with_expandable_segments
-from autotune.search.explorer import Estimating, Explorer
+from autotune.search.explorer import Explorer
+from autotune.search.screening import Estimating
 from autotune.search.shortlist import Ranking, Way, way_of
 from autotune.spec.estimate import Caveat, Estimate, NoEstimate
 

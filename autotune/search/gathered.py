@@ -33,6 +33,8 @@ def holds_experts(estimate: Estimate, setup: Setup) -> bool:
     """Tells whether the backward pass keeps the experts gathered."""
     if not setup.facts.expert_blocks or CHECKPOINTING.every(estimate.knobs) == 1:
         return False
+    if setup.model.get("quantization_config"):  # such weights may never have been sharded, which looks the same
+        return False
     return gathered_bytes(estimate, setup) > _most_that_the_knobs_keep(estimate, setup) * setup.value_bytes
 
 

@@ -14,6 +14,7 @@ from autotune.search.explorer import Explorer
 from autotune.search.frontier import Respace
 from autotune.search.full_runs import FullRuns, marked_if_rough
 from autotune.search.predicted_effects import Alternatives
+from autotune.search.room import make_room_in_the_fastest
 from autotune.search.screening import Screening
 from autotune.search.shortlist import Ranking
 from autotune.search.starting_points import roomier
@@ -80,8 +81,7 @@ class _Plan:
         self._screening = dataclasses.replace(screening, on_dry_run=self._report)
         self._load = functools.partial(fit.share_of_limit, setup=space.setup)
         self._respace = respace
-        self._aim = 1.0  # the share of the limit that the explorer stays within
-        self._explorer = Explorer(space, self._screening.rough, self._load_by_the_aim, host_cores, budget.check)
+        self._explorer = Explorer(space, self._screening.rough, self._load, host_cores, budget.check)
         self._full_runs = FullRuns(self._explorer, self._screening.exact, host_cores)
         self._alternatives = Alternatives(self._explorer)
         self._ranking = Ranking(space)
@@ -96,9 +96,6 @@ class _Plan:
         """Finds what fits under each stage, and refines the leaders for as long as the budget has dry runs."""
         explorer, space = self._explorer, self._space
         explorer.first_pass(extrapolates=not self._setup.on_cpu)
-        if self._is_led_by_a_tight_one():  # then the configs that have room are yet to be explored
-            self._aim = fit.TIGHT_SHARE
-            explorer.first_pass(extrapolates=not self._setup.on_cpu)
         explorer.look_at(roomier(space, self._ranking.shortlist(self._found())))
         # Where dry runs are dear enough to be screened, they are better spent on one knob at a time.
         is_screened = any(estimate.is_rough for estimate in self._found())
@@ -109,6 +106,7 @@ class _Plan:
 
     def improve_the_first(self) -> None:
         """Dry-runs the best config with each knob changed. If one of those is clearly better, it gets the same."""
+        make_room_in_the_fastest(self._explorer, self._full_runs.corrected_findings())
         self._choose_the_first()
         for _ in range(_ROUNDS_OF_EFFECTS):
             if not self._first:
@@ -183,13 +181,6 @@ class _Plan:
 
     def _found(self) -> list[Estimate]:
         return list(self._explorer.found.values())
-
-    def _load_by_the_aim(self, estimate: Estimate) -> float:
-        return self._load(estimate) / self._aim
-
-    def _is_led_by_a_tight_one(self) -> bool:
-        fastest = min(self._ranking.fitting(self._found()), key=lambda each: each.step_seconds, default=None)
-        return bool(fastest and fit.is_tight(fastest, self._setup))
 
     def _advice_for(self, estimate: Estimate) -> Advice:
         return Advice(self._space, self._respace, self._screening, estimate)

@@ -6,12 +6,12 @@ Changes are screened on the model's miniature where it has one, and only the bes
 import copy
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
 
 from autotune.knobs.space import Space
 from autotune.predict import fit
 from autotune.search import changes
 from autotune.search.changes import Change
+from autotune.search.finding import Finding
 from autotune.search.frontier import Respace, changed_space
 from autotune.search.screening import Screening
 from autotune.spec.data import Candidate, set_key
@@ -28,73 +28,6 @@ _LAYERS_IN_ALL = 100  # of the full dry runs, whose cost grows with the depth
 _MIN_FULL_RUNS = 2
 
 Proposer = Callable[[Estimate, Setup], list[Change]]
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A change with its dry run."""
-
-    change: Change
-    setup: Setup
-    estimate: Estimate
-
-    @property
-    def needed_bytes(self) -> int:
-        """The least memory of a device."""
-        return fit.least_memory(self.estimate, self.setup)
-
-    @property
-    def load(self) -> float:
-        """The share of the tighter limit that is taken."""
-        return fit.share_of_limit(self.estimate, self.setup)
-
-    @property
-    def has_room(self) -> bool:
-        """Whether it fits, and is not tight."""
-        return self.load <= fit.TIGHT_SHARE
-
-    @property
-    def speed(self) -> float:
-        """The predicted tokens a second."""
-        return self.setup.tokens_per_update / self.estimate.step_seconds
-
-    def corrected(self, screened: Estimate, exact: "Finding") -> "Finding":
-        """Takes a rough finding to be off by as much as `screened` is, which is the miniature's estimate of `exact`."""
-        estimate = self.estimate
-        if not estimate.is_rough:
-            return self
-        memory_ratio = (exact.needed_bytes - fit.outside_allocator(exact.setup)) / screened.peak_bytes
-        retries = exact.estimate.predicted_seconds.get("allocator_retries", 0)
-        time_ratio = (exact.estimate.step_seconds - retries) / screened.step_seconds
-        figures = {
-            "least_memory_bytes": int(estimate.peak_bytes * memory_ratio) + fit.outside_allocator(self.setup),
-            "predicted_seconds": {part: seconds * time_ratio for part, seconds in estimate.predicted_seconds.items()},
-            "host_peak_bytes": max(
-                0, estimate.host_peak_bytes + exact.estimate.host_peak_bytes - screened.host_peak_bytes
-            ),
-        }
-        return replace(self, estimate=estimate.model_copy(update=figures))
-
-    def remedy_for(self, before: "Finding") -> Remedy:
-        """Gives the finding as it is stored."""
-        has_limit = self.setup.memory_bytes or self.setup.host_memory_bytes
-        return Remedy(
-            knobs={
-                name: value for name, value in self.change.knobs.items() if before.estimate.knobs.get(name) != value
-            },
-            job=self.change.job,
-            ds_config=self.change.ds_config,
-            changes_training=self.change.changes_training,
-            least_memory_bytes=self.needed_bytes,
-            host_peak_bytes=self.estimate.host_peak_bytes,
-            saved_bytes=before.needed_bytes - self.needed_bytes,
-            saved_host_bytes=before.estimate.host_peak_bytes - self.estimate.host_peak_bytes,
-            fits=self.load <= 1 if has_limit else None,
-            tight=fit.is_tight(self.estimate, self.setup),
-            speed_ratio=self.speed / before.speed,
-            is_rough=self.estimate.is_rough,
-            caveat=self.estimate.caveat,
-        )
 
 
 class RemedySearch:
@@ -221,7 +154,8 @@ class RemedySearch:
 
     def _shown(self) -> list[Finding]:
         """Gives the remedies on these GPUs, then those on more, and last those that change the training."""
-        ranked = sorted(self._found, key=_rank)
+        needed = [each for each in self._found if not any(map(each.is_needless_beside, self._found))]
+        ranked = sorted(needed, key=_rank)
         same_job = [finding for finding in ranked if not finding.change.job][:_SHOWN]
         other_jobs = [finding for finding in ranked if finding.change.job]
         return same_job + sorted(other_jobs, key=lambda finding: finding.change.changes_training)

@@ -6,7 +6,7 @@ from autotune.knobs.space import Space
 from autotune.report.remedies import describe_job_keys, describe_result
 from autotune.search import frontier
 from autotune.search.changes import Change, lighter_models
-from autotune.search.remedies import Finding
+from autotune.search.finding import Finding
 from autotune.search.screening import Estimating
 from autotune.search.starting_points import leanest
 from autotune.spec.data import Config

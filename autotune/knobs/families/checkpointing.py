@@ -37,6 +37,7 @@ class Checkpointing(Knob):
         """Tells whether the trials needed torch's older kind of checkpoint, as adapters do in an older stage 3."""
         has_frozen = setup.facts.trainable_parameters < setup.facts.parameters
         is_needed = has_frozen and not setup.capabilities.can_recompute_frozen_parameters
+        is_needed |= setup.facts.has_4bit_layers  # or else bitsandbytes keeps every gathered weight
         return is_needed and self.is_on(candidate) and candidate.get("zero_stage") == 3
 
     def parse(self, value: object) -> Value:
