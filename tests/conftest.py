@@ -57,6 +57,8 @@ SLOW_FILES = (
     "test_doc_examples",
     "test_dry_runs",
     "test_saving",
+    "test_architectures",
+    "test_advice",
     "test_wheel",
     "test_cases",
     "test_replay",

@@ -122,14 +122,16 @@ def test_options_that_do_not_suit_the_model(facts_of, model, options, complaint)
         facts_of(model, **options)
 
 
-def test_images_take_memory_on_a_gpu_and_no_miniature_stands_in(workers):
+def test_images_take_memory_on_a_gpu_and_a_miniature_has_its_share_of_the_tower(workers):
     model = QWEN | {"text_config": QWEN["text_config"] | {"num_hidden_layers": 1}}
     space = space_on_a_gpu(workers, model, seq_len=1100, image_size="896x896", baseline={"zero_stage": 0})
     estimate = Estimator(workers)(space.setup, space.baseline)
     pixels = 64 * 64 * 3 * 2 * 14 * 14 * 2
     assert estimate.made_of["activations"] > pixels
-    deep = space.setup.model_copy(update={"facts": space.setup.facts.model_copy(update={"layers": 48})})
-    assert miniature_of(deep, space.baseline) is None
+    deep = {"text_config": model["text_config"] | {"num_hidden_layers": 48}, "vision_config": {"depth": 24}}
+    small, _, miniature = miniature_of(space.setup.model_copy(update={"model": model | deep}), space.baseline)
+    depths = small.model["text_config"]["num_hidden_layers"], small.model["vision_config"]["depth"]
+    assert (miniature.scale, depths) == (12, (4, 2))
 
 
 @pytest.mark.parametrize(("model", "stage", "options"), [(WHISPER, 2, {"generate": 4}), (QWEN, 2, {"generate": 4})])

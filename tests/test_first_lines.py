@@ -7,13 +7,13 @@ from support import RECORDED, SHALLOW
 
 import autotune
 from autotune.inputs.base.base_config import stock_config
-from autotune.inputs.base.not_modelled import as_modelled, describe_base
 from autotune.predict.gpu_table import GPUS
 from autotune.report import summary
 from autotune.report.page.plan import plan_page
 from autotune.report.page.render import render_top
 from autotune.report.page.run import top_of_run
 from autotune.report.predictions import estimate_headline, estimate_sections, plan_headline, plan_sections
+from autotune.spec.not_modelled import as_modelled, describe_base
 from autotune.spec.outcome import Outcome
 from autotune.spec.task import Modelled
 

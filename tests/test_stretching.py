@@ -12,6 +12,7 @@ IMAGE = 9
 
 class PreTrainedModel(torch.nn.Module):
     config = SimpleNamespace(image_token_id=IMAGE)
+    config.get_text_config = SimpleNamespace
 
 
 def batch_with_an_image():

@@ -8,7 +8,6 @@ from typing import Any
 from autotune.inputs import job_defaults
 from autotune.inputs.base.base_config import filled, stated
 from autotune.inputs.base.base_file import BaseFile, read_base
-from autotune.inputs.base.not_modelled import describe_base
 from autotune.inputs.batch_sizes import base_micro_batch, global_batch_of, stated_global_batch
 from autotune.inputs.command.modelled import describe_script
 from autotune.inputs.command.script_files import scripts_digest
@@ -36,6 +35,7 @@ from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.gpu import GpuSpec
 from autotune.spec.limits import MAX_NAME_BYTES
 from autotune.spec.machine_warnings import few_cores, shared_gpu
+from autotune.spec.not_modelled import describe_base
 from autotune.spec.parallel import ParallelDims
 from autotune.spec.setup import Setup
 from autotune.spec.workload import Factory, Lora, Script, Survey

@@ -1,4 +1,4 @@
-"""A model's miniature: a few of its layers, and the same share of its vocabulary.
+"""A model's miniature: a few of its layers, and the same share of its vocabulary and of a vision tower.
 
 Every part of a step shrinks alike, so a miniature's time is that share of the whole model's. Its dry run costs about
 as much for a deep model as for a shallow one.
@@ -32,6 +32,9 @@ _DEPTHS = (
     "encoder_layers",
     "decoder_layers",
 )
+_TOWER = "vision_config"
+_TOWERS_DEPTHS = ("depth", "num_hidden_layers")
+_TEXT_TOKENS = ("pad_", "bos_", "eos_", "sep_", "decoder_start_")  # those for images are moved as the model is built
 _COUNTS_OF_SOME_LAYERS = ("first_k_dense_replace", "max_window_layers", "num_kv_shared_layers")
 _PERIODS = ("sliding_window_pattern", "full_attention_interval", "decoder_sparse_step")
 
@@ -41,12 +44,13 @@ def miniature_of(setup: Setup, candidate: Candidate) -> tuple[Setup, Candidate, 
     facts = setup.facts
     if setup.on_cpu or not setup.model or not facts.vocabulary:
         return None
-    if facts.media:  # a tower has a depth and a length of its own, so it would not shrink alike
+    layers = _language_layers(setup)
+    if not layers:
         return None
     if setup.generate:  # the cache of keys and values comes and goes within one phase, like a layer's temporaries
         return None
     period = math.lcm(_period_of(setup.model), CHECKPOINTING.every(candidate) or 1)
-    scale = facts.layers / (period * math.ceil(_LAYERS / period))
+    scale = layers / (period * math.ceil(_LAYERS / period))
     if scale < _MIN_SCALE:
         return None
     knobs = {knob.name: knob.in_miniature(candidate[knob.name], scale, setup) for knob in knobs_in(candidate)}
@@ -60,8 +64,28 @@ def miniature_of(setup: Setup, candidate: Candidate) -> tuple[Setup, Candidate, 
         prefetch_scale=shrinking_of(MAX_LIVE_PARAMETERS.name) if knobs.get(PREFETCH_BUCKET_SIZE.name) else 1.0,
         reuse_scale=shrinking_of(MAX_REUSE_DISTANCE.name),
     )
-    model = _shrunk(setup.model, facts.layers, facts.vocabulary, scale)
+    model = _shrunk(setup.model, layers, facts.vocabulary, scale)
+    if facts.media:
+        model[_TOWER] = _shrunk_tower(setup.model[_TOWER], scale)
     return setup.model_copy(update={"model": model}), knobs, miniature
+
+
+def _language_layers(setup: Setup) -> int | None:
+    """Gives the layers beside those of a vision tower, or None if the model has a part that cannot be shrunk."""
+    if not setup.facts.media:
+        return setup.facts.layers
+    tower = setup.model.get(_TOWER) or {}
+    depths = [tower[key] for key in _TOWERS_DEPTHS if key in tower]
+    if setup.facts.media != ["images"] or not depths:
+        return None
+    text = setup.model.get("text_config") or setup.model
+    return int(text.get(_DEPTHS[0]) or setup.facts.layers - depths[0])
+
+
+def _shrunk_tower(tower: Config, scale: float) -> Config:
+    """A tower keeps at least one layer, and loses what is attached to particular ones."""
+    shrunk: Config = {key: max(1, round(tower[key] / scale)) for key in _TOWERS_DEPTHS if key in tower}
+    return tower | shrunk | {key: [] for key in tower if key.endswith("_indexes")}
 
 
 def _period_of(model: Config) -> int:
@@ -88,6 +112,6 @@ def _shrunk_value(key: str, value: Any, layers: int, scale: float) -> Any:
         return round(value / scale)
     if isinstance(value, list) and len(value) == layers:  # it has something for each layer
         return value[: round(layers / scale)]
-    if key.endswith("_token_id") and value is not None:
+    if key.startswith(_TEXT_TOKENS) and key.endswith("_token_id") and value is not None:
         return 0
     return value

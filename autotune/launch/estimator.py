@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from autotune.inputs.base.not_modelled import as_modelled
 from autotune.knobs.build import build_trial
 from autotune.knobs.families.allocator import EXPANDABLE_SEGMENTS
 from autotune.knobs.families.attention import ATTENTION
@@ -25,6 +24,7 @@ from autotune.spec.dry_run import DryRank, DryRequest, Miniature
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.estimate import Caveat, Estimate, NoEstimate, Timeline
 from autotune.spec.facts import Hardware, ModelFacts
+from autotune.spec.not_modelled import as_modelled
 from autotune.spec.setup import Setup
 from autotune.spec.trial import TrialLength
 from autotune.spec.versions import NEWEST_TESTED_DEEPSPEED, version_numbers
@@ -86,7 +86,9 @@ class Estimator:
         small_setup, small_candidate, miniature = small
         request, caveat = _request(small_setup, small_candidate, miniature=miniature)
         try:
-            facts = self.facts(calls.ModelRequest(model=small_setup.model, lora=setup.lora, task=setup.task))
+            facts = self.facts(
+                calls.ModelRequest(model=small_setup.model, lora=setup.lora, task=setup.task, seq_len=setup.seq_len)
+            )
             if abs(facts.parameters * miniature.scale / setup.facts.parameters - 1) > _MINIATURES_ERROR:
                 return None
             rank = self._run(request, setup)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from autotune.spec.data import Data
+from autotune.spec.data import Config, Data
 
 Objective = Literal["sft", "dpo"]
 Quantize = Literal["4bit", "8bit"]
@@ -32,7 +32,7 @@ class Modelled(Data):
 
     def __add__(self, other: "Modelled") -> "Modelled":
         """Joins the lists. Of two texts, the later one holds."""
-        fields = {}
+        fields: Config = {}
         for name, own in self:
             added = getattr(other, name)
             fields[name] = list(dict.fromkeys(own + added)) if isinstance(own, list) else added or own

@@ -1,7 +1,6 @@
 """Brings a script's batch to another length, so that it costs what the longest row would."""
 
 import copy
-import re
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
@@ -9,11 +8,11 @@ import torch
 
 from autotune.training.batch import map_tensors
 from autotune.training.layers import hugging_face_part
+from autotune.training.models import token_ids
 from autotune.training.portable.wrapping import IGNORED_LABEL
 
 # Arguments that describe the rows as they are. Without them, a model works them out again, or does all of its work.
 _OF_ONE_LENGTH = ("logits_to_keep", "cu_seq_lens_", "max_length_")
-_MEDIA_TOKEN_KEY = re.compile(r"(image|video|audio|vision|boi|eoi)\w*_token_(id|index)")
 _TOKENS = "input_ids"
 _PROMPT = "prompt_"  # in pairs, each answer's tokens may stand apart from those of its prompt
 
@@ -21,8 +20,7 @@ _PROMPT = "prompt_"  # in pairs, each answer's tokens may stand apart from those
 def media_tokens(model: torch.nn.Module) -> list[int]:
     """Gives the tokens that stand for a part of an image or a sound, whose number must stay as it is."""
     pretrained = hugging_face_part(model)
-    settings = vars(pretrained.config) if pretrained else {}
-    return [value for name, value in settings.items() if _MEDIA_TOKEN_KEY.fullmatch(name) and isinstance(value, int)]
+    return sorted(token_ids.media_tokens(pretrained.config)) if pretrained else []
 
 
 def stretched(batch: Mapping[str, Any], seq_len: int, media: list[int], first_position: int = 0) -> dict[str, Any]:

@@ -27,4 +27,5 @@ def with_note_on_workload(stored: Setup, inputs: Inputs, estimator: Estimator) -
 
 def _in_words(facts: ModelFacts) -> str:
     weights = f" in {facts.modelled.weights}" if facts.modelled.weights else ""
-    return f"{facts.modelled.model_class} with {facts.parameters:,} parameters{weights}"
+    images = ", on images too" if facts.images else ""
+    return f"{facts.modelled.model_class} with {facts.parameters:,} parameters{weights}{images}"

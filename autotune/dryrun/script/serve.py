@@ -133,7 +133,7 @@ class DryScript:
             _count_earlier_tensors()
         script = request.trial.script
         if not script:
-            self._surveyor.use(self._device, self._data)
+            self._surveyor.use(self._device, self._data, self._start.hardware)
             return
         self._weights.miniature = request.trial.model if request.miniature else None
         self._frameworks.binding = TrialBinding(request.trial)

@@ -5,6 +5,10 @@ from deepspeed import DeepSpeedEngine
 from autotune.dryrun.device import DryDevice
 from autotune.dryrun.script.data import RealData
 from autotune.dryrun.steps import Steps
+from autotune.spec.data import Config, get_key, set_key
+from autotune.spec.deepspeed_keys import ZERO
+from autotune.spec.facts import Hardware
+from autotune.spec.not_modelled import as_modelled
 from autotune.training.hooks import Hooks
 from autotune.training.workloads.script.frameworks import Frameworks
 from autotune.training.workloads.script.surveyor import Surveyor
@@ -13,10 +17,19 @@ from autotune.training.workloads.script.surveyor import Surveyor
 class DrySurveyor(Surveyor):
     """Surveys a script on the dry device. With no other rank to wait for, it can end in the middle of an update."""
 
-    def use(self, device: DryDevice, data: RealData) -> None:
+    def use(self, device: DryDevice, data: RealData, hardware: Hardware) -> None:
         """Takes the device, which exists only once the script needs one."""
         self._device = device
         self._data = data
+        self._hardware = hardware
+
+    def engine_config(self, config: Config, arguments: Config) -> Config:
+        """Notes the script's config, and gives one without what cannot be dry-run."""
+        config = as_modelled(super().engine_config(config, arguments), self._hardware)
+        for key in (f"{ZERO}.offload_optimizer.device", f"{ZERO}.offload_param.device"):
+            if get_key(config, key) == "nvme":
+                set_key(config, key, "cpu")
+        return config
 
     def watch(self, engine: DeepSpeedEngine) -> None:
         self._data.is_preparing = False

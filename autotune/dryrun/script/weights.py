@@ -16,6 +16,7 @@ from autotune.training.workloads.script.frameworks import Args, Original
 
 _NAME = "pretrained_model_name_or_path"
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_KERNEL_OPTIONS = ("attn_implementation", "experts_implementation")
 _WEIGHT_FILES = ["*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf", "*.ckpt", "*.onnx", "*.h5", "*.msgpack"]
 
 
@@ -40,7 +41,7 @@ class Weights:
         quantization = options.pop("quantization_config", None)
         device_map = options.pop("device_map", None)
         gives_information = options.pop("output_loading_info", False)
-        chosen = {key: options.pop(key) for key in ("attn_implementation", "experts_implementation") if key in options}
+        chosen: Config = {key: options.pop(key) for key in _KERNEL_OPTIONS if key in options}
         config, stored, others = _config_of(model_class, name, options)
         if self.miniature and self.miniature.get("model_type") == config.model_type:
             config = _in_miniature(config, self.miniature)
