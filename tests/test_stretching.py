@@ -1,10 +1,11 @@
 """A script's batch at another length, and its form without its text."""
 
+import math
 from types import SimpleNamespace
 
 import torch
 
-from autotune.training.stretching import stretched, stretched_as_loaded
+from autotune.training.stretching import Lengths, stretched, stretched_as_loaded
 from autotune.training.surveyed_batch import batch_like, describe_batch
 
 IMAGE = 9
@@ -36,10 +37,25 @@ def test_each_answer_of_a_pair_fills_what_its_prompt_leaves():
         for part, length in lengths.items()
         for name in ("input_ids", "attention_mask")
     }
-    longer = stretched_as_loaded(batch, 10, [], only_cuts=False)
+    longer = stretched_as_loaded(batch, Lengths(10, math.inf), [])
     assert {name: tensor.shape[1] for name, tensor in longer.items()} == {
         name: 3 if name.startswith("prompt") else 7 for name in batch
     }
+
+
+def test_a_row_is_cut_only_where_that_is_asked_for():
+    row = torch.ones(1, 12, dtype=torch.long)
+    batch = {"prompt_input_ids": row[:, :8], "chosen_input_ids": row, "chosen_labels": row}  # as ORPO has it
+    bounds = (Lengths(10, math.inf), Lengths(16, math.inf), Lengths(0, 10))
+    assert [stretched_as_loaded(batch, each, [])["chosen_labels"].shape[1] for each in bounds] == [12, 16, 10]
+
+
+def test_a_tuple_and_a_flattened_row_are_stretched_too():
+    tokens, rewards = torch.ones(2, 1, 3, dtype=torch.long), torch.ones(2)
+    longer = stretched_as_loaded((tokens, tokens.float(), rewards), Lengths(8, math.inf), [])
+    assert [tuple(tensor.shape) for tensor in longer] == [(2, 1, 8), (2, 1, 8), (2,)]
+    flat = {"input_ids": torch.tensor([[5, 6, 7]]), "position_ids": torch.tensor([[0, 1, 0]])}
+    assert stretched_as_loaded(flat, Lengths(6, math.inf, 2), [])["position_ids"].tolist() == [[0, 1, 2, 0, 1, 2]]
 
 
 def test_a_surveyed_batch_keeps_masks_and_grids_and_none_of_the_text():

@@ -35,7 +35,7 @@ class Steps(Hooks):
             self._recorder.record(Event.UPDATE)
 
     def on_phase(self, phase: Phase) -> None:
-        if phase in ("evaluate", "save"):  # the observer rehearses these before `step` returns
+        if phase != "update":  # the observer's rehearsals come before `step` returns
             self._end_update()
 
     def after_step(self) -> None:

@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
 
+from autotune.launch.private_ray import make_home
 from autotune.launch.workers import Workers
 from autotune.spec.data import Config, get_key
 from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, MICRO_BATCH_KEY, ZERO
@@ -21,7 +24,9 @@ from autotune.spec.workload import Launch
 from autotune.worker import calls, processes
 
 _CHECK_SECONDS = 0.05
-_MAX_SECONDS = 3600  # a first start may download and tokenize
+_MAX_SOCKET_FOLDER_LENGTH = 90  # a socket's whole path may have 104 bytes on a Mac
+_SECONDS_TO_PREPARE = 3600  # a first start may download and tokenize
+_SECONDS_TO_TRAIN = 600
 # What zero.Init reads as a model is built.
 _DECIDE_THE_LOADING = ("offload_param", "stage3_param_persistence_threshold", "zero_hpz_partition_size")
 _SPLIT_THE_MODEL = ("tensor_parallel", "expert_parallel")
@@ -33,7 +38,10 @@ class DryScript:
     def __init__(self, workers: Workers, launch: Launch, hardware: Hardware, gpus: int, fallback: Config) -> None:
         """`fallback` is the config for a script that has none."""
         folder = tempfile.mkdtemp(dir=workers.scratch)
-        self._start = ScriptStart(launch=launch, hardware=hardware, gpus=gpus, fallback_config=fallback, folder=folder)
+        sockets = folder if len(os.fsencode(folder)) <= _MAX_SOCKET_FOLDER_LENGTH else str(make_home())
+        self._start = ScriptStart(
+            launch=launch, hardware=hardware, gpus=gpus, fallback_config=fallback, folder=folder, sockets=sockets
+        )
         self.log = Path(folder, "script.log")
         # torch and DeepSpeed read some of the command's variables as they load, and no GPU may be used.
         variables = launch.environment | launch.secrets | {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
@@ -58,16 +66,17 @@ class DryScript:
     def close(self) -> None:
         """Ends the script and all of its forks."""
         self._worker.kill()
+        shutil.rmtree(self._start.sockets, ignore_errors=True)
 
     def _ask(self, order: ScriptOrder, stop: str, check: Callable[[], None]) -> ScriptNews:
-        deadline = time.monotonic() + _MAX_SECONDS
+        deadline = time.monotonic() + _SECONDS_TO_PREPARE
 
         def keep_waiting() -> None:
             check()
             if self._worker.ended.is_set():
                 self._worker.answer()  # which raises, with its last words
             if time.monotonic() > deadline:
-                raise RunFailed(f"it took more than {_MAX_SECONDS} s")
+                raise RunFailed("the script took too long")
 
         pid = None
         with self._connect(stop, keep_waiting) as connection:
@@ -80,6 +89,8 @@ class DryScript:
                     if not news.pid:
                         return news
                     pid = news.pid
+                    if news.is_prepared:
+                        deadline = time.monotonic() + _SECONDS_TO_TRAIN
             except (EOFError, ConnectionError):
                 check()  # a scheduler signals all of a job's processes
                 return ScriptNews(error="the script's process ended without a word")
@@ -94,6 +105,7 @@ class DryScript:
                 return Client(self._start.address(stop))
             except (FileNotFoundError, ConnectionRefusedError):
                 if stop != FIRST_STOP:  # it has gone, and the script can come there again
+                    Path(self._start.address(stop)).unlink(missing_ok=True)
                     stop = FIRST_STOP
                 keep_waiting()
                 time.sleep(_CHECK_SECONDS)

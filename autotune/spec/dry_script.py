@@ -17,11 +17,12 @@ class ScriptStart(Data):
     hardware: Hardware
     gpus: int
     fallback_config: Config  # as in a `SurveyRequest`
-    folder: str  # for the sockets of the processes that wait, and for the script's output
+    folder: str  # for the script's output
+    sockets: str  # the folder for those of the processes that wait
 
     def address(self, stop: str) -> str:
         """Gives the socket of a process that waits."""
-        return str(Path(self.folder, stop))
+        return str(Path(self.sockets, stop))
 
 
 class ScriptOrder(Data):
@@ -36,6 +37,7 @@ class ScriptNews(Data):
     """A fork sends its process id, and at its end what it has found."""
 
     pid: int | None = None
+    is_prepared: bool = False  # it has its model and its data
     rank: DryRank | None = None
     survey: Survey | None = None  # as far as it got
     error: str | None = None

@@ -112,6 +112,7 @@ class Survey(Data):
     length_limit_name: str | None = None  # such as max_length
     longest_row: int | None = None  # of the whole data set, where that can be read
     rows_per_sample: int = 1  # 2 where a sample is a pair of answers
+    samples_per_row: int = 1  # more where a micro batch is flattened into one row; lengths are those of a sample
     slices: int = 1  # into which its own sequence parallelism cuts a row, before the engine gets one of them
     variables: dict[str, str] = {}  # that it sets for the allocator and NCCL
     options: list[str] = []  # that its command line takes, without their dashes

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, MutableMapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,8 +23,10 @@ def media_tokens(model: torch.nn.Module) -> list[int]:
     return sorted(token_ids.media_tokens(pretrained.config)) if pretrained else []
 
 
-def stretched(batch: Mapping[str, Any], seq_len: int, media: list[int], first_position: int = 0) -> dict[str, Any]:
-    """Gives a batch that has `input_ids` at `seq_len`. A slice of longer rows starts at a later position."""
+def stretched(
+    batch: Mapping[str, Any], seq_len: int, media: list[int], first_position: int = 0, samples_per_row: int = 1
+) -> dict[str, Any]:
+    """Gives a batch that has `input_ids` with rows of `seq_len`. A slice of longer rows starts at a later position."""
     input_ids = batch[_TOKENS]
     sources = _sources(batch, seq_len, media)
     rows = torch.arange(len(input_ids), device=input_ids.device)[:, None]
@@ -37,24 +39,55 @@ def stretched(batch: Mapping[str, Any], seq_len: int, media: list[int], first_po
     if batch.get("logits_to_keep") is not None and batch.get("labels") is not None:
         longer["labels"] = longer[_TOKENS]  # they were cut to the logits that were kept, and a row may need all
     if batch.get("position_ids") is not None:  # which has three planes in some models of images
-        positions = torch.arange(first_position, first_position + seq_len, device=input_ids.device)
+        positions = first_position + torch.arange(seq_len, device=input_ids.device) % (seq_len // samples_per_row)
         longer["position_ids"] = positions.expand(*batch["position_ids"].shape[:-1], -1)
     return dict(longer)
 
 
-def stretched_as_loaded(batch: Any, seq_len: int, media: list[int], only_cuts: bool) -> Any:
-    """Stretches a batch as a data loader gives it, and keeps its class. One without named tokens stays as it is."""
+class Lengths(NamedTuple):
+    """How a loaded batch is changed. Rows outside the two bounds are brought to the nearer one."""
+
+    least: int
+    most: float
+    samples_per_row: int = 1
+
+    def of(self, length: int, taken: int = 0) -> int:
+        """Gives the new length of a row, beside which `taken` tokens come from elsewhere."""
+        return int(max(1, min(max(length + taken, self.least), self.most) - taken))
+
+
+def stretched_as_loaded(batch: Any, lengths: Lengths, media: list[int]) -> Any:
+    """Changes the length of a batch as a data loader gives it, and keeps its class."""
+    if isinstance(batch, list | tuple):
+        return _stretched_without_names(batch, lengths)
     if not isinstance(batch, MutableMapping):
         return batch
     changed = copy.copy(batch)
-    prompt_length = batch[_PROMPT + _TOKENS].shape[1] if _has_rows(batch, _PROMPT + _TOKENS) else 0
     for prefix in _prefixes_of_rows(batch):
-        length = max(1, seq_len - prompt_length) if prefix else seq_len
-        if only_cuts and batch[prefix + _TOKENS].shape[1] <= length:
+        # An answer that has labels has its prompt in it.
+        follows_the_prompt = prefix and f"{prefix}labels" not in batch and _has_rows(batch, _PROMPT + _TOKENS)
+        length = batch[prefix + _TOKENS].shape[1]
+        wanted = lengths.of(length, batch[_PROMPT + _TOKENS].shape[1] if follows_the_prompt else 0)
+        if wanted == length:
             continue
         own = {name.removeprefix(prefix): changed.pop(name) for name in list(changed) if name.startswith(prefix)}
-        changed.update({prefix + name: value for name, value in stretched(own, length, media).items()})
+        longer = stretched(own, wanted, media, samples_per_row=lengths.samples_per_row)
+        changed.update({prefix + name: value for name, value in longer.items()})
     return changed
+
+
+def _stretched_without_names(batch: list[Any] | tuple[Any, ...], lengths: Lengths) -> Any:
+    """Takes each table of integers for tokens, and whatever has its shape for their masks."""
+    tensors = [part for part in batch if isinstance(part, torch.Tensor)]
+    shapes = {tensor.shape for tensor in tensors if tensor.dim() > 1 and not tensor.is_floating_point()}
+
+    def stretch(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.shape not in shapes:
+            return tensor
+        length = tensor.shape[-1]
+        return tensor[..., torch.arange(lengths.of(length), device=tensor.device) % length]
+
+    return map_tensors(stretch, batch)
 
 
 def _has_rows(batch: Mapping[str, Any], name: str) -> bool:

@@ -94,7 +94,11 @@ class Comparing(Planning):
         return with_notes(answer, self._moved) if answer else None
 
     def _plan_for(self, contestant: Contestant, planner: Planner) -> None:
-        inputs = dataclasses.replace(planner.inputs, job=contestant.inputs.job)
+        job = contestant.inputs.job
+        if job.command:  # what its survey has filled in holds for every GPU
+            inputs = planner.inputs.changed(gpu=job.gpu, gpus=job.gpus or planner.inputs.job.gpus, price=job.price)
+        else:
+            inputs = dataclasses.replace(planner.inputs, job=job)
         planner = dataclasses.replace(planner, inputs=inputs, hardware=contestant.card.hardware())
         try:
             with until_stopped(self.budget):

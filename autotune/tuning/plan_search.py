@@ -90,6 +90,9 @@ def _space_to_plan_in(planner: Planner, find: Find | None, progress: PlanProgres
         return space
     if not space.setup.memory_bytes:
         raise BadInput("find: needs a limit to fit in. Give --gpu or --memory.")
+    script = space.setup.script
+    if find == "seq_len" and script and not (script.stretches_batches or script.dry_route == "replay"):
+        raise BadInput("find: this script's batches cannot be given another length. Give --model in its place.")
     goal = "the fewest GPUs" if find == "gpus" else "the longest sequence"
 
     def fits(value: int) -> bool:

@@ -2,16 +2,20 @@
 
 import contextlib
 import inspect
+import io
+import os
+import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import torch
 
-from autotune.dryrun.mode import ShapesOnly
+from autotune.dryrun.mode import NeedsData, ShapesOnly
 from autotune.spec.data import Config
-from autotune.training.compat.patching import wrap
+from autotune.training.compat.patching import package_that_called, wrap
 from autotune.training.workloads.script.frameworks import Args, Original
 
 _MAKE_NO_DATA = ("deepspeed", "peft", "bitsandbytes")
@@ -29,6 +33,7 @@ class RealData:
         wrap("datasets.arrow_dataset", "Dataset._get_cache_file_path", self._cache_file)
         wrap("torch", "save", self._save_if_real)
         wrap("safetensors.torch", "save_file", self._save_if_real)
+        wrap("torch", "Tensor.numpy", self._to_numpy)
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
@@ -49,17 +54,30 @@ class RealData:
         return str(path if is_cached else self._scratch / path.name)
 
     def _save_if_real(self, save: Original, _: object, args: Args, kwargs: Config) -> None:
-        if self.is_preparing and self._is_real([args, kwargs]):
+        if self.is_preparing and all(map(self._mode.has_values, _tensors_within([args[:1], kwargs]))):
             save(*args, **kwargs)
 
-    def _is_real(self, value: Any) -> bool:
-        if isinstance(value, torch.nn.Module):
-            return False
-        if isinstance(value, torch.Tensor):
-            return value.is_cpu and self._mode.has_values(value)
-        if isinstance(value, Mapping):
-            return all(map(self._is_real, value.values()))
-        return not isinstance(value, list | tuple) or all(map(self._is_real, value))
+    def _to_numpy(self, convert: Original, tensor: torch.Tensor, args: Args, kwargs: Config) -> Any:
+        """Stops a script that makes data with a model, such as images, and would keep those zeros for its training."""
+        is_trls = package_that_called(sys._getframe(1), passing_over="torch") == "trl"  # which uses `datasets`
+        if self.is_preparing and not is_trls and not self._mode.has_values(tensor) and not _is_making_weights():
+            raise NeedsData("the script prepares its data from a model's output, which needs the weights")
+        return convert(*args, **kwargs)
+
+
+def _tensors_within(value: object) -> list[torch.Tensor]:
+    """Gives the tensors that pickling a value would write."""
+    found = []
+
+    class Finder(cloudpickle.Pickler):
+        def persistent_id(self, part: object) -> str | None:
+            if isinstance(part, torch.Tensor):
+                found.append(part)
+            return "left out" if isinstance(part, torch.Tensor | io.IOBase) else None
+
+    with Path(os.devnull).open("wb") as nowhere:
+        Finder(nowhere).dump(value)
+    return found
 
 
 def _is_making_weights() -> bool:

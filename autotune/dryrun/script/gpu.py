@@ -116,9 +116,16 @@ def _accept_flash_attention(modeling_utils: ModuleType) -> None:
 
 def _flash_attention(attend: Original, _: object, args: Args, kwargs: Config) -> torch.Tensor:
     """Runs torch's own flash kernel, which keeps the same tensors as that of the flash-attn package."""
-    query, key, value = (states.transpose(1, 2) for states in args[:3])
+    positions = kwargs.get("position_ids")
+    is_one_row = positions is not None and positions.dim() == 2 and len(args[0]) == 1
+    sequences = int(kwargs["position_ids"].eq(0).sum()) if is_one_row else 1
+    states = args[:3]
+    if sequences > 1 and args[0].shape[1] % sequences == 0:  # each attends to itself alone
+        states = tuple(each[0].unflatten(0, (sequences, -1)) for each in states)
+    query, key, value = (each.transpose(1, 2) for each in states)
     is_causal = bool(kwargs.get("is_causal"))
-    return torch.ops.aten._scaled_dot_product_flash_attention(query, key, value, 0.0, is_causal)[0].transpose(1, 2)
+    output = torch.ops.aten._scaled_dot_product_flash_attention(query, key, value, 0.0, is_causal)[0]
+    return output.transpose(1, 2).reshape(*args[0].shape[:3], -1)
 
 
 def _fuse_tiles(module: ModuleType, device: Callable[[], DryDevice]) -> None:

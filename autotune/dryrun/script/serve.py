@@ -21,7 +21,7 @@ from autotune.dryrun.script.data import RealData
 from autotune.dryrun.script.forks import Fork, wait_for_orders
 from autotune.dryrun.script.frameworks import DryFrameworks
 from autotune.dryrun.script.gpu import pretend_gpu
-from autotune.dryrun.script.watchers import DrySurveyor, ScriptSteps
+from autotune.dryrun.script.watchers import DrySurveyor, ScriptSteps, ShortEvaluations
 from autotune.dryrun.script.weights import Weights
 from autotune.dryrun.steps import Steps
 from autotune.spec.data import Config
@@ -83,6 +83,7 @@ class DryScript:
         self._surveyor = DrySurveyor(survey, self._frameworks, Device(), self._answer)
         self._run = ScriptRun(start.launch, self._frameworks, self._surveyor)
         self._weights = Weights(lambda: self._dry_device().name)
+        self._evaluations = ShortEvaluations()
         self._has_waited_again = False
         # In a fork:
         self._fork: Fork | None = None
@@ -90,6 +91,7 @@ class DryScript:
         self._data: RealData
         self._watch: DryWatch | None = None
         self._measurer: Measurer | None = None
+        self._stretches_batches = False
 
     def run(self) -> NoReturn:
         """Runs the script. The wrappers that wait come last, so that they are the first to be called."""
@@ -133,9 +135,10 @@ class DryScript:
             _count_earlier_tensors()
         script = request.trial.script
         if not script:
-            self._surveyor.use(self._device, self._data, self._start.hardware)
+            self._surveyor.use(self._device, self._data, self._start.hardware, self._evaluations)
             return
-        self._weights.miniature = request.trial.model if request.miniature else None
+        if request.miniature:
+            self._weights.build_in_miniature(script.survey.model, request.trial.model)
         self._frameworks.binding = TrialBinding(request.trial)
         if script.survey.needs_shared_batches(request.trial.knobs):
             SharedLoaders(script.survey.framework, request.trial.dims.replica)
@@ -166,22 +169,24 @@ class DryScript:
             dist.init_process_group("fake", rank=request.rank, world_size=trial.gpus, store=FakeStore())
         self._watch = DryWatch(request, device)
         (steps,) = [hook for hook in self._watch.hooks if isinstance(hook, Steps)]
-        hooks = [*self._watch.hooks, ScriptSteps(self._frameworks, device, self._data, steps)]
+        hooks = [*self._watch.hooks, ScriptSteps(self._frameworks, device, self._data, steps), self._evaluations]
         observer = Observer(device, trial.length, hooks, trial.micro_steps_left_out)
-        self._measurer = Measurer(trial, trial.script, self._frameworks, device, observer, self._answer)
+        self._measurer = Measurer(trial, trial.script.survey, self._frameworks, device, observer, self._answer)
+        self._stretches_batches = trial.script.stretches_batches
         self._run.watcher = self._measurer
 
     def _load_batch(self, fetch: Fetch) -> Any:
         if not self._fork:
             return fetch()
-        script = self._fork.order.request.trial.script
+        self._evaluations.end_if_enough()
 
         def fetch_for_real() -> Any:
             with self._data.loading():
                 return fetch()
 
-        is_changed = self._measurer and script and script.stretches_batches
-        return self._measurer.change_batch(fetch_for_real) if self._measurer and is_changed else fetch_for_real()
+        if self._measurer and self._stretches_batches:
+            return self._measurer.change_batch(fetch_for_real)
+        return fetch_for_real()
 
     def _answer(self, observation: Observation) -> NoReturn:
         """Ends a fork. A script that fails before its first wait gives that failure to every order."""
@@ -190,6 +195,8 @@ class DryScript:
         try:
             if observation.error:
                 raise observation.error
+            if self._measurer and self._stretches_batches and not self._measurer.has_met_the_full_length:
+                raise RuntimeError("the batches that were stretched did not reach the model")
             news = ScriptNews(survey=survey, rank=self._watch.reply(observation) if self._watch else None)
         except Exception as error:
             traceback.print_exception(error)

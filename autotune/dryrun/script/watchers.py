@@ -1,5 +1,8 @@
 """What watches a script on the dry device, beyond what watches it in a real survey or trial."""
 
+from typing import Any
+
+import torch
 from deepspeed import DeepSpeedEngine
 
 from autotune.dryrun.device import DryDevice
@@ -9,19 +12,41 @@ from autotune.spec.data import Config, get_key, set_key
 from autotune.spec.deepspeed_keys import ZERO
 from autotune.spec.facts import Hardware
 from autotune.spec.not_modelled import as_modelled
-from autotune.training.hooks import Hooks
+from autotune.training.hooks import Hooks, attach_hooks
 from autotune.training.workloads.script.frameworks import Frameworks
 from autotune.training.workloads.script.surveyor import Surveyor
+
+_BATCHES_OF_AN_EVALUATION = 4  # more would show nothing new, and a script may evaluate before it trains
+
+
+class ShortEvaluations(Hooks):
+    """Ends a data loader whose batches only go through passes without gradients."""
+
+    def __init__(self) -> None:
+        self._passes = 0  # without gradients, since the last one with them
+
+    def before_forward(self, args: tuple[Any, ...], kwargs: Config) -> None:
+        self._passes = 0 if torch.is_grad_enabled() else self._passes + 1
+
+    def after_backward(self) -> None:
+        self._passes = 0  # those were a reference model's
+
+    def end_if_enough(self) -> None:
+        """Is called in the place of a loader's `next`."""
+        if self._passes >= _BATCHES_OF_AN_EVALUATION:
+            self._passes = 0
+            raise StopIteration
 
 
 class DrySurveyor(Surveyor):
     """Surveys a script on the dry device. With no other rank to wait for, it can end in the middle of an update."""
 
-    def use(self, device: DryDevice, data: RealData, hardware: Hardware) -> None:
+    def use(self, device: DryDevice, data: RealData, hardware: Hardware, evaluations: ShortEvaluations) -> None:
         """Takes the device, which exists only once the script needs one."""
         self._device = device
         self._data = data
         self._hardware = hardware
+        self._evaluations = evaluations
 
     def engine_config(self, config: Config, arguments: Config) -> Config:
         """Notes the script's config, and gives one without what cannot be dry-run."""
@@ -33,6 +58,7 @@ class DrySurveyor(Surveyor):
 
     def watch(self, engine: DeepSpeedEngine) -> None:
         self._data.is_preparing = False
+        attach_hooks(engine, [self._evaluations])
         super().watch(engine)
 
     def after_backward(self) -> None:

@@ -16,6 +16,7 @@ from autotune.training.workloads.script.frameworks import Args, Original
 
 _NAME = "pretrained_model_name_or_path"
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_TELL_MODELS_APART = ("model_type", "hidden_size", "num_hidden_layers")
 _KERNEL_OPTIONS = ("attn_implementation", "experts_implementation")
 _WEIGHT_FILES = ["*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf", "*.ckpt", "*.onnx", "*.h5", "*.msgpack"]
 
@@ -24,27 +25,42 @@ class Weights:
     """Takes the place of `from_pretrained`, in transformers and in diffusers."""
 
     def __init__(self, device_name: Callable[[], str]) -> None:
-        self.miniature: Config | None = None  # the config to build in the place of one of the same type
         self.has_built_a_miniature = False
         self._device_name = device_name
+        self._whole: Config = {}
+        self._miniature: Config = {}
         wrap("transformers.modeling_utils", "PreTrainedModel.from_pretrained", self._transformers_model)
         wrap("diffusers.models.modeling_utils", "ModelMixin.from_pretrained", self._diffusers_model)
         wrap("huggingface_hub._snapshot_download", "snapshot_download", _without_weights)
+        wrap("modelscope.hub.snapshot_download", "snapshot_download", _without_weights)
+
+    def build_in_miniature(self, whole: Config, miniature: Config) -> None:
+        """Has the model of the config `whole` built from the other from now on."""
+
+        def keep_the_vocabulary(resize: Original, model: Any, args: Args, kwargs: Config) -> Any:
+            return model.get_input_embeddings()  # scripts would bring it up to their tokenizer's
+
+        self._whole, self._miniature = whole, miniature
+        wrap("transformers.modeling_utils", "PreTrainedModel.resize_token_embeddings", keep_the_vocabulary)
 
     def _transformers_model(self, load: Original, model_class: Any, args: Args, kwargs: Config) -> Any:
+        from transformers.integrations import is_deepspeed_zero3_enabled
+
         from autotune.training.models.architecture import as_loaded
         from autotune.training.models.building import new_model
 
         options = dict(kwargs)
         name, *_ = args or [options.pop(_NAME)]
         dtypes = [options.pop(key, None) for key in ("dtype", "torch_dtype")]
-        quantization = options.pop("quantization_config", None)
+        quantization = _quantization_of(options)
         device_map = options.pop("device_map", None)
+        if device_map is not None and is_deepspeed_zero3_enabled():  # as transformers would
+            raise ValueError("DeepSpeed Zero-3 is not compatible with passing a `device_map`.")
         gives_information = options.pop("output_loading_info", False)
         chosen: Config = {key: options.pop(key) for key in _KERNEL_OPTIONS if key in options}
         config, stored, others = _config_of(model_class, name, options)
-        if self.miniature and self.miniature.get("model_type") == config.model_type:
-            config = _in_miniature(config, self.miniature)
+        if self._miniature:
+            config = _in_miniature(config, self._whole, self._miniature)
             self.has_built_a_miniature = True
         if quantization and not getattr(config, "quantization_config", None):  # a checkpoint's own format holds
             config.quantization_config = quantization
@@ -62,7 +78,10 @@ class Weights:
 
     def _diffusers_model(self, load: Original, model_class: Any, args: Args, kwargs: Config) -> Any:
         hub_options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
-        model = model_class.from_config(model_class.load_config(args[0] if args else kwargs[_NAME], **hub_options))
+        config = model_class.load_config(args[0] if args else kwargs[_NAME], **hub_options)
+        if kwargs.get("quantization_config") or config.get("quantization_config"):
+            raise NotImplementedError("quantized models of diffusers cannot be dry-run")
+        model = model_class.from_config(config)
         dtype = kwargs.get("dtype") or kwargs.get("torch_dtype")
         return (torch.nn.Module.to(model, dtype) if dtype else model).eval()
 
@@ -81,9 +100,21 @@ def _config_of(model_class: Any, name: Any, options: Config) -> tuple[Any, Confi
     return config, stored, others
 
 
-def _in_miniature(config: Any, miniature: Config) -> Any:
+def _quantization_of(options: Config) -> Any:
+    """Takes the quantization out of the options. Before version 5, transformers also took its fields one by one."""
+    from transformers import BitsAndBytesConfig
+
+    fields = {key: options.pop(key) for key in list(options) if key.startswith(("load_in_", "bnb_4bit_", "llm_int8_"))}
+    given = options.pop("quantization_config", None)
+    return BitsAndBytesConfig(**fields) if fields.get("load_in_4bit") or fields.get("load_in_8bit") else given
+
+
+def _in_miniature(config: Any, whole: Config, miniature: Config) -> Any:
     from autotune.training.models.config import read_config
 
+    own, surveyed = config.get_text_config(), read_config(whole, None).get_text_config()
+    if any(getattr(own, key, None) != getattr(surveyed, key, None) for key in _TELL_MODELS_APART):
+        raise RuntimeError("the script has a second model of another size, so it has no miniature")
     small = read_config(miniature, None)
     small._attn_implementation = config._attn_implementation
     return small
@@ -107,6 +138,7 @@ def _is_on_the_host(device_map: Any) -> bool:
 def _without_weights(download: Original, _: object, args: Args, kwargs: Config) -> Any:
     if kwargs.get("repo_type") not in (None, "model"):
         return download(*args, **kwargs)
+    kwargs.pop("local_dir", None)  # the user's training would take a folder without weights for the whole model
     ignored = kwargs.get("ignore_patterns") or []
     ignored = [ignored] if isinstance(ignored, str) else ignored
     return download(*args, **kwargs | {"ignore_patterns": [*ignored, *_WEIGHT_FILES]})

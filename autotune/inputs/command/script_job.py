@@ -192,7 +192,7 @@ def _notes_on_dry_coverage(survey: Survey, seq_len: int, source: str) -> list[st
     """Says how much of the script's work a plan or an estimate counts."""
     notes = []
     if survey.has_input_ids and (survey.lengths_vary or seq_len != survey.longest):
-        notes.append(f"Its batches are stretched to {seq_len} tokens{source}.")
+        notes.append(f"Dry runs stretch its batches. Its own length is taken to be {seq_len} tokens{source}.")
     elif not survey.has_input_ids:
         notes.append("The batch has no input_ids to stretch, so the figures hold for the script's first batches.")
     if not survey.has_tokens and seq_len == 1:

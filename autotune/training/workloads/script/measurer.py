@@ -11,14 +11,14 @@ from deepspeed import DeepSpeedEngine
 
 from autotune.spec.data import Config, Value
 from autotune.spec.trial import Trial
-from autotune.spec.workload import Script
+from autotune.spec.workload import Survey
 from autotune.training.batch import by_name, loss_of, main_input
 from autotune.training.devices.device import Device
 from autotune.training.failure import KnobIgnored
 from autotune.training.live import MICRO_BATCH, OVERLAP_COMM, read_live
 from autotune.training.observer import Observer
 from autotune.training.patches.registry import PATCHES, patches_for
-from autotune.training.stretching import media_tokens, stretched, stretched_as_loaded
+from autotune.training.stretching import Lengths, media_tokens, stretched, stretched_as_loaded
 from autotune.training.workloads.script.frameworks import Frameworks
 from autotune.training.workloads.script.loaded_batches import Fetch
 from autotune.training.workloads.script.run import ScriptWatcher
@@ -33,15 +33,14 @@ class Measurer(ScriptWatcher):
     def __init__(
         self,
         trial: Trial,
-        script: Script,
+        survey: Survey,
         frameworks: Frameworks,
         device: Device,
         observer: Observer,
         exit_rank: ExitRank,
     ) -> None:
         self._trial = trial
-        self._survey = survey = script.survey
-        self._stretches_batches = script.stretches_batches
+        self._survey = survey
         self._frameworks = frameworks
         self._device = device
         self._observer = observer
@@ -54,7 +53,9 @@ class Measurer(ScriptWatcher):
         self._tokens: list[int | torch.Tensor] = []  # for each micro step of the update under way
         self._short_batch: Config | None = None
         self._fetched = 0  # batches, in the last update of the warm-up
-        self._full_length = math.ceil(trial.seq_len / survey.slices)  # of a row as the engine gets it
+        self._longest_stretched = 0
+        self._row_length = trial.seq_len * survey.samples_per_row
+        self._full_length = math.ceil(self._row_length / survey.slices)  # of a row as the engine gets it
 
     def engine_config(self, config: Config, arguments: Config) -> Config:
         for patch in self._patches:
@@ -95,7 +96,17 @@ class Measurer(ScriptWatcher):
         is_cut = self._trial.seq_len < (self._survey.longest or 0)  # only where a dry run tries a shorter length
         if not is_stretched and not is_cut:
             return batch
-        return stretched_as_loaded(batch, self._trial.seq_len, media_tokens(self._engine.module), not is_stretched)
+        lengths = Lengths(
+            least=self._row_length if is_stretched else 0,
+            most=self._row_length if is_cut else math.inf,
+            samples_per_row=self._survey.samples_per_row,
+        )
+        return stretched_as_loaded(batch, lengths, media_tokens(self._engine.module))
+
+    @property
+    def has_met_the_full_length(self) -> bool:
+        """Whether stretched batches came to the engine as they were meant. A script may take off a last token."""
+        return max(1, self._full_length - 1) <= self._longest_stretched < 2 * self._full_length
 
     def before_forward(self, args: tuple[Any, ...], kwargs: Config) -> None:
         if not torch.is_grad_enabled():
@@ -107,8 +118,10 @@ class Measurer(ScriptWatcher):
         if tensor is None:
             return
         self._tokens.append(self._count_tokens(tensor, kwargs.get("attention_mask")))
-        if self._stretches_batches and self._fetched and tensor.dim() > 1 and tensor.shape[1] >= self._full_length:
-            self._short_batch = None  # the script has met the full length itself
+        if self._fetched and tensor.dim() > 1:
+            self._longest_stretched = max(self._longest_stretched, tensor.shape[1])
+        if self.has_met_the_full_length:
+            self._short_batch = None
         if not self._short_batch and not self._observer.applied_updates:
             batch = by_name(self._engine.module, args, kwargs)
             if "input_ids" in batch and tensor.shape[1] < self._full_length:
@@ -176,7 +189,8 @@ class Measurer(ScriptWatcher):
         if some_rank_has_none or not batch:
             return
         own_slice = dist.get_rank() % self._survey.slices
-        batch = stretched(batch, self._full_length, media_tokens(engine.module), own_slice * self._full_length)
+        first_position, media = own_slice * self._full_length, media_tokens(engine.module)
+        batch = stretched(batch, self._full_length, media, first_position, self._survey.samples_per_row)
         own_boundary = engine._is_gradient_accumulation_boundary
         own_micro_steps = engine.micro_steps
         # Under accumulation, the second micro step meets the first one's gradients.

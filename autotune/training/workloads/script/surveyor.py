@@ -3,6 +3,7 @@
 import argparse
 import copy
 import inspect
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -108,6 +109,7 @@ class Surveyor(ScriptWatcher):
         self._lengths: list[int] = []
         self._has_input_ids = False
         self._has_tokens = False
+        self._has_positions = False
         self._batch: SurveyedBatch | None = None
         self._loss = OwnLoss()
         self._padding = Padding()
@@ -158,6 +160,7 @@ class Surveyor(ScriptWatcher):
         self._rows.append(len(tensor))
         if tensor.dim() > 1:
             self._lengths.append(tensor.shape[1] * self._layout.slices)
+        self._has_positions = kwargs.get("position_ids") is not None
         self._padding.note(tensor, kwargs.get("attention_mask"))
         batch = by_name(self._model, args, kwargs)
         self._has_input_ids = "input_ids" in batch
@@ -218,6 +221,8 @@ class Surveyor(ScriptWatcher):
 
     def _survey(self) -> Survey:
         frameworks = self._frameworks
+        samples_per_row = self._samples_per_row()
+        self._lengths = [math.ceil(length / samples_per_row) for length in self._lengths]
         model = self._whole_model or WholeModel.of(self._model)
         config = copy.deepcopy(self._config)
         recipe = _RECIPES_BY_PACKAGE.get(type(frameworks.trainer).__module__.partition(".")[0])
@@ -246,6 +251,7 @@ class Surveyor(ScriptWatcher):
             longest=max(self._lengths, default=None),
             **self._length_fields(),
             rows_per_sample=self._rows_per_sample() or 1,
+            samples_per_row=samples_per_row,
             variables=dict(early_variables().items() - self._variables_at_start.items()),
             options=sorted({action.dest for parser in self._parsers for action in parser._actions}),
             has_no_config=frameworks.binding.has_no_config,
@@ -287,6 +293,12 @@ class Surveyor(ScriptWatcher):
             dataset = self._frameworks.dataset if self._training_data is None else self._training_data
             fields["longest_row"] = lengths.longest_row(getattr(self._frameworks.trainer, "train_dataset", dataset))
         return fields
+
+    def _samples_per_row(self) -> int:
+        """Gives the Trainer's micro batch if its collator flattens that into one row, to do without padding."""
+        trainer = self._frameworks.trainer
+        is_flattened = trainer and self._has_positions and set(self._rows) == {1} and self._layout.slices == 1
+        return trainer.args.per_device_train_batch_size if is_flattened else 1
 
     def _rows_per_sample(self) -> int | None:
         """Gives the rows that the Trainer's loader makes of a sample, or None if its batches are of another size."""

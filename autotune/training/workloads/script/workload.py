@@ -28,7 +28,7 @@ class ScriptWorkload(Workload):
         frameworks = Frameworks(self._trial.device, TrialBinding(self._trial))
         if self._script.survey.needs_shared_batches(self._trial.knobs):
             SharedLoaders(self._script.survey.framework, self._trial.dims.replica)
-        measurer = Measurer(self._trial, self._script, frameworks, self._device, observer, self._exit_rank)
+        measurer = Measurer(self._trial, self._script.survey, frameworks, self._device, observer, self._exit_rank)
         if self._script.stretches_batches:
             LoadedBatches(measurer.change_batch)
         ScriptRun(self._script.launch, frameworks, measurer).run()
