@@ -3,13 +3,16 @@
 import re
 
 import pytest
-from support import SHALLOW, TINY
+from support import SHALLOW, TINY, TINY_FACTS, make_space
 
 import autotune
 from autotune.launch.estimator import Estimator
-from autotune.search import remedies
+from autotune.search import frontier, remedies
 from autotune.search.budget import Budget, Stopped
+from autotune.spec.errors import RunFailed
+from autotune.spec.images import Images
 from autotune.spec.stop import TIME_UP
+from autotune.spec.task import Modelled
 from autotune.spec.units import GIB, parse_size
 
 MOSTLY_LOGITS = {"model": SHALLOW | {"vocab_size": 2**18}, "gpu": "H100", "gpus": 1, "seq_len": 1024}
@@ -84,3 +87,24 @@ def test_a_config_with_room_costs_one_dry_run(warm, monkeypatch):
     monkeypatch.setattr(Estimator, "screen", None)
     answer = autotune.estimate(**MOSTLY_STATE)
     assert (answer.advice, answer.remedies, candidates) == ([], [], [answer.knobs])
+
+
+def test_a_job_whose_probe_fails_or_that_models_less_is_no_advice():
+    def respace(error=None, **facts):
+        if error:
+            raise error
+        return make_space(facts=TINY_FACTS.model_copy(update=facts))
+
+    checked = frontier.for_advice(respace, make_space().setup)
+    assert frontier.changed_space(checked)
+    assert not frontier.changed_space(checked, error=RunFailed("No module named 'peft'"))
+    assert not frontier.changed_space(checked, modelled=Modelled(left_out=["images"]))
+    assert not frontier.changed_space(checked, images=Images(count=1, width=28, height=28, tokens=1))
+    with pytest.raises(Stopped):
+        frontier.changed_space(checked, error=Stopped(TIME_UP))
+
+
+@pytest.mark.parametrize(("limit", "longest"), [(9000, 8192), (4100, 4097), (4000, None)])
+def test_a_length_that_is_too_short_for_the_images_is_not_taken_for_too_long(limit, longest):
+    images = Images(count=4, width=896, height=896, tokens=1023)
+    assert frontier.longest_sequence(2**14, lambda length: 4097 <= length <= limit, images) == longest

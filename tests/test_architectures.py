@@ -50,6 +50,30 @@ def test_an_old_spelling_gives_the_class_of_its_kind(facts_of):
     modelled = facts_of(TINY | {"architectures": ["LLaMAForSequenceClassification"]}).modelled
     assert modelled.model_class == "LlamaForSequenceClassification"
     assert "LLaMAForSequenceClassification" in modelled.assumed[0]
+    assert not modelled.left_out
+
+
+def test_a_class_that_is_replaced_and_its_tower_are_left_out(facts_of):
+    model = TINY | {"model_type": "qwen2", "architectures": ["LlavaQwenForCausalLM"], "mm_vision_tower": "siglip"}
+    named_class, tower = facts_of(model).modelled.left_out
+    assert "LlavaQwenForCausalLM" in named_class
+    assert "vision tower" in tower
+
+
+def test_the_language_part_keeps_the_quantization_of_the_whole(facts_of):
+    model = {"model_type": "gemma3", "architectures": ["Gemma3ForCausalLM"], "text_config": {"num_hidden_layers": 1}}
+    assert facts_of(model | {"quantization_config": {"quant_method": "mxfp4"}}).modelled.dequantized_from == "mxfp4"
+
+
+@pytest.mark.parametrize("options", [{}, {"lora_targets": "all-linear"}])
+def test_mamba_gets_the_adapters_that_peft_allows(facts_of, options):
+    facts = facts_of({"model_type": "mamba2", "num_hidden_layers": 1}, lora_rank=4, **options)
+    assert facts.lora_targets == ["in_proj"]
+    assert "refuses Mamba's out_proj" in " ".join(facts.modelled.assumed)
+
+
+def test_the_head_of_an_image_classifier_is_named_for_exports(facts_of):
+    assert facts_of(VIT, lora_rank=4, lora_targets="all-linear").lora_heads == ["classifier"]
 
 
 def test_a_tower_counts_without_architectures_and_without_images(facts_of):

@@ -18,6 +18,7 @@ from autotune.knobs.kinds import FlagKnob
 from autotune.knobs.registry import KNOBS
 from autotune.spec.errors import RunFailed
 from autotune.spec.outcome import Outcome
+from autotune.spec.task import Modelled
 from autotune.spec.workload import Launch, Lora, Script, Survey
 from autotune.store.run_folder import RunFolder
 
@@ -321,3 +322,14 @@ def test_the_command(tmp_path):
     assert "Trainer(model" in autotune("export", "run", "--for", "trainer", "--out", "here", cwd=tmp_path).stdout
     wrong = autotune("export", "run", "--for", "lightening", cwd=tmp_path)
     assert (wrong.status, wrong.stdout, "Did you mean 'lightning'" in wrong.stderr) == (2, "", True)
+
+
+def test_tuned_py_dequantizes_and_trains_the_head_as_the_trials_did(tmp_path):
+    facts = TINY_FACTS.model_copy(update={"lora_heads": ["classifier"]})
+    changes = {"facts": facts, "modelled": Modelled(dequantized_from="mxfp4")}
+    exported = finished_run(tmp_path, changes=changes, lora_rank=4).export("trainer")
+    text = (exported.folder / "tuned.py").read_text()
+    ast.parse(text)
+    assert "transformers.Mxfp4Config(dequantize=True)" in text
+    assert "'task_type': None, 'modules_to_save': ['classifier']" in text
+    assert "load the weights dequantized" in " ".join(exported.cautions)

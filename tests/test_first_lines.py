@@ -36,6 +36,7 @@ def test_an_estimate_is_no_plain_fit_if_something_is_left_out(warm):
         assert estimate_sections(answer)[0].lines[-1] == "Not modelled: a tower"
         stored = json.loads(answer.model_dump_json())
         assert (stored["fits"], stored["left_out"]) == (True, ["a tower"])
+    assert "the save" in plain.model_copy(update={"save_failure": "it needs data"}).left_out[0]
 
 
 def test_a_plan_and_its_page_start_with_it_and_names_stay_text(warm):

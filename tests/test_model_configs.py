@@ -206,6 +206,7 @@ def test_only_a_slip_is_given_another_model_type(model, meant):
         (TINY | {"tie_word_embedding": True}, "Write tie_word_embeddings"),
         (TINY | {"num_kv_heads": 2}, "Write num_key_value_heads"),
         ({"model_type": "gemma3", "num_hidden_layers": 2}, "Write text_config.num_hidden_layers"),
+        ({"model_type": "llava", "hidden_size": 5120, "transformers_version": "4.31.0"}, "Write text_config.hidden_s"),
         ({"model_type": "llava", "text_config": {"hiden_size": 64}}, "Write text_config.hidden_size"),
         ({"model_type": "qwen2_5_vl", "vision_config": {"num_layers": 2}}, "vision_config.num_layers: .*: 32"),
     ],
@@ -222,6 +223,7 @@ def test_a_key_that_was_meant_for_an_absent_field_is_refused(model, fix):
         (TINY | {"num_layers": 9, "flavour": "mild"}, "num_layers, flavour"),
         ({"model_type": "llama", "num_layers": 32}, "num_layers"),
         (TINY | {"rms_norm_epsilon": 0.1, "transformers_version": "4.30.0"}, "rms_norm_epsilon"),
+        ({"model_type": "llava", "text_config": TINY, "hidden_size": 9, "transformers_version": "4.40"}, "hidden_size"),
         ({"model_type": "llava", "vision_config": {"flavour": 1}}, "vision_config.flavour"),
         (TINY | {"rope_theta": 5e5, "rope_scaling": None, "torch_dtype": "float16", "_name_or_path": "a"}, None),
         (TINY | {"model_type": "qwen2", "head_dim": 8, "unsloth_fixed": True}, None),  # read, though it is no field
@@ -232,3 +234,10 @@ def test_a_key_that_was_meant_for_an_absent_field_is_refused(model, fix):
 def test_any_other_key_without_effect_is_one_note(model, ignored):
     notes = describe_config(model, Task()).notes
     assert [note.partition(": ")[2] for note in notes] == ([f"{ignored}."] if ignored else [])
+
+
+def test_a_head_that_the_auto_map_lacks_is_refused():
+    model = TINY | {"architectures": ["LlamaForSequenceClassification"]}
+    model["auto_map"] = {"AutoModelForCausalLM": "modeling_own.OwnForCausalLM"}
+    with pytest.raises(BadInput, match="no class with the head of LlamaForSequenceClassification"):
+        describe_config(model, Task(code="/nowhere"))

@@ -1,17 +1,20 @@
 import copy
+import dataclasses
 import sys
 
 import peft
 import pytest
 import torch
 import transformers
-from support import TINY, TINY_JOB, TINY_MOE
+from support import TINY, TINY_JOB, TINY_MOE, make_space
 
 from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import read_job
 from autotune.knobs.build import build_trial
 from autotune.knobs.families.checkpointing import CHECKPOINTING
+from autotune.knobs.quantized_weights import stage_3_shards_the_weights
 from autotune.launch.estimator import Estimator
+from autotune.predict.gpu_table import GPUS
 from autotune.spec.errors import BadInput
 from autotune.spec.task import Task
 from autotune.spec.workload import Lora
@@ -47,6 +50,7 @@ def facts(*arguments, lora=LORA, **options):
 def space_of(workers, hardware=None, **job):
     inputs = Inputs.read(read_job(None, TINY_JOB | {"model": SMALL, "precision": "bf16", "lora_rank": 4} | job))
     found = probe(workers, inputs, lambda: None)
+    inputs = dataclasses.replace(inputs, has_trials=False)
     return Planner(inputs, found, hardware or inputs.job.gpu.hardware(), None).space()
 
 
@@ -87,7 +91,7 @@ def test_a_model_is_built_as_transformers_loads_it(tmp_path, model, options):
         ({"load_in_8bit": True}, "bitsandbytes 8-bit"),
         (GPTQ, "GPTQ 4-bit in groups of 128"),
         ({"quant_method": "awq", "bits": 4, "group_size": -1}, "AWQ 4-bit"),
-        ({"quant_method": "fp8"}, "FP8 (dequantized below compute capability 8.9)"),
+        ({"quant_method": "fp8"}, "FP8"),
         ({"quant_method": "mxfp4"}, "MXFP4, dequantized"),
     ],
 )
@@ -191,6 +195,7 @@ def test_the_weights_on_a_gpu(workers, quantization, gpu, bytes_per_weight):
     model = WIDE | {"quantization_config": quantization}
     space = space_of(workers, model=model, gpu=gpu, global_batch=2, baseline={"zero_stage": 0})
     estimate = Estimator(workers)(space.setup, space.baseline)
+    assert ("dequantized" in space.setup.modelled.weights) == (bytes_per_weight == 2)
     unquantized = 2 * 2 * 1000 * 4096
     assert estimate.made_of["parameters"] == pytest.approx(bytes_per_weight * IN_A_WIDE_LAYER + unquantized, rel=0.005)
     # The first layer's queries, keys and values need no gradient for their input.
@@ -217,3 +222,16 @@ def test_what_would_destroy_the_codes_is_refused(workers):
     space = space_of(workers, model=model, gpu="H100", base=base)
     assert "zero_quantized_weights" in space.why_not(space.baseline)
     assert not space.why_not(space.nearest({"zero_stage": 2}))
+
+
+def test_no_trial_loads_the_fp8_kernel_from_the_hub():
+    fp8 = facts(SMALL, {"quant_method": "fp8"})
+    assert make_space(GPUS["A100-80GB"].hardware(), fp8).setup.modelled.dequantized_from == "fp8"
+    with pytest.raises(BadInput, match=r"kernel from the Hub.*run -- COMMAND"):
+        make_space(GPUS["H100-80GB"].hardware(), fp8)
+
+
+@pytest.mark.parametrize("method", ["fp8", "mxfp4", "compressed-tensors", "bitsandbytes", "gptq", "awq"])
+def test_advice_knows_what_stage_3_shards(method):
+    setup = make_space().setup.model_copy(update={"model": {"quantization_config": {"quant_method": method}}})
+    assert stage_3_shards_the_weights(setup) == (method not in ("gptq", "awq"))

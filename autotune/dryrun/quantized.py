@@ -12,6 +12,7 @@ import wrapt
 
 from autotune.dryrun.device import DryDevice
 from autotune.dryrun.tally import Tally
+from autotune.spec.gpu import FP8_CAPABILITY
 from autotune.training.compat.patching import replace
 from autotune.training.models.quantized import fp8
 
@@ -24,7 +25,7 @@ def replace_quantized_kernels(device: DryDevice) -> None:
     if device.name == "cpu":
         replace(fp8, "device_has_kernels", lambda: False)
         return
-    replace(fp8, "device_has_kernels", lambda: device.request.capability >= fp8.MIN_CAPABILITY)
+    replace(fp8, "device_has_kernels", lambda: device.request.capability >= FP8_CAPABILITY)
     wrapt.register_post_import_hook(_replace_bitsandbytes, "bitsandbytes")
     wrapt.register_post_import_hook(functools.partial(_replace_fp8, device.tally), fp8.LAYERS)
 

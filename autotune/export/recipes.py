@@ -22,7 +22,10 @@ DEFAULT_LORA_TARGETS = {
 
 def asked_for_adapters(winner: Winner) -> Lora | None:
     """Gives the adapters that the job itself named. Those of a script are the user's to state."""
-    return None if winner.setup.script else winner.setup.lora
+    lora, chosen = winner.setup.lora, winner.setup.facts.lora_targets
+    if winner.setup.script or not lora:
+        return None
+    return lora.model_copy(update={"targets": chosen}) if lora.targets and chosen else lora  # for Mamba's all-linear
 
 
 def optimizer(winner: Winner) -> str | None:
@@ -99,8 +102,8 @@ def _what_stays_the_users(winner: Winner) -> list[str]:
     if not setup.lora:
         found.append("The trials had no adapters. If you train some, tune again with them.")
     elif setup.script or not setup.lora.targets:
-        defaults = setup.facts.lora_targets or DEFAULT_LORA_TARGETS.get(setup.model.get("model_type", ""))
-        targets = setup.lora.targets or defaults
+        defaults = DEFAULT_LORA_TARGETS.get(setup.model.get("model_type", ""))
+        targets = setup.facts.lora_targets or setup.lora.targets or defaults
         modules = ", ".join(targets) if targets else "PEFT's default modules"
         found.append(
             f"The trials had adapters of rank {setup.lora.rank} on {modules}. "

@@ -7,6 +7,7 @@ from autotune.export.knob_code import KnobCode
 from autotune.export.portable_text import portable_text
 from autotune.export.winner import ALL_LINEAR, Winner
 from autotune.knobs.families.checkpointing import CHECKPOINTING
+from autotune.knobs.task_steps import dequantizing_config
 from autotune.spec.data import Config
 from autotune.spec.optimizers import CLIENT_CLASSES
 from autotune.spec.own_code import code_references
@@ -48,6 +49,7 @@ def module_text(winner: Winner, framework: str, **framework_values: object) -> s
         dtype=_DTYPES[winner.setup.precision],
         capabilities=winner.setup.capabilities,
         checkpointing_call=CHECKPOINTING.call(winner.best.knobs, winner.setup),
+        dequantizing_config=dequantizing_config(winner.setup),
         lora_options=_lora_options(winner),
         is_language_model=not class_name or class_name.endswith(_LANGUAGE_MODELS),
         peft_task=next((task for ending, task in _PEFT_TASKS.items() if class_name.endswith(ending)), None),
@@ -134,6 +136,9 @@ def _lora_options(winner: Winner) -> Config:
     lora = winner.setup.lora
     if not lora:
         return {}
-    names = lora.targets or winner.setup.facts.lora_targets
+    names = winner.setup.facts.lora_targets or lora.targets
     targets = ALL_LINEAR if names == [ALL_LINEAR] else names
-    return {"r": lora.rank, "target_modules": targets or None} | lora.options
+    options: Config = {"r": lora.rank, "target_modules": targets or None}
+    if heads := winner.setup.facts.lora_heads:
+        options |= {"task_type": None, "modules_to_save": heads}
+    return options | lora.options

@@ -14,6 +14,7 @@ from autotune.inputs.command.script_files import scripts_digest
 from autotune.inputs.command.words import is_wrapper
 from autotune.inputs.factory import pack_factory
 from autotune.inputs.fast_kernels import assumed_kernels
+from autotune.inputs.fp8 import with_fp8_settled
 from autotune.inputs.identity import identity_of, released_identities, short_hash
 from autotune.inputs.interpreter import interpreter_at
 from autotune.inputs.job import Job
@@ -179,13 +180,16 @@ class Inputs:
         )
         modelled = facts.modelled + about_kernels + describe_base(base, hardware)
         modelled += describe_script(self.script, is_measured=self.has_trials)
+        card = self._gpu_spec(hardware, per_node)
+        if not self.script:  # whose survey has seen the device
+            modelled = with_fp8_settled(modelled, hardware, card, self.has_trials)
         notes += modelled.notes
         return Setup(
             model_name=_shown(self.model_name),
             model=self.model,
             facts=facts,
             hardware=hardware,
-            card=self._gpu_spec(hardware, per_node),
+            card=card,
             gpus=gpus,
             seq_len=seq_len,
             global_batch=global_batch,

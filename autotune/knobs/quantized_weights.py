@@ -8,6 +8,12 @@ from autotune.spec.setup import Setup
 _QUANTIZING_KEYS = ("zero_quantized_weights", "zero_quantized_nontrainable_weights")
 
 
+def stage_3_shards_the_weights(setup: Setup) -> bool:
+    """The weights of GPTQ and AWQ are buffers, which it leaves whole."""
+    methods = (get_key(setup.model, f"{part}quantization_config.quant_method") for part in ("", "text_config."))
+    return not any(str(method).lower() in ("gptq", "awq") for method in methods)
+
+
 def check_precision(setup: Setup) -> None:
     """Refuses a precision under which no candidate would train the user's weights."""
     if reason := setup.facts.refusal("precision", setup.precision):

@@ -7,11 +7,21 @@ _FORMATS = {
     "4bit": "bitsandbytes' 4-bit NF4, with double quantization and the training's dtype as bnb_4bit_quant_storage",
     "8bit": "bitsandbytes' 8 bits",
 }
+_DEQUANTIZING_CONFIGS = {
+    "fp8": "FineGrainedFP8Config(dequantize=True)",
+    "mxfp4": "Mxfp4Config(dequantize=True)",
+    "compressed-tensors": "CompressedTensorsConfig(run_compressed=False)",  # which older versions know too
+}
 
 
 def task_of_setup(setup: Setup) -> Task:
     """Gives what the job itself asked for. A script and a factory bring their own, which the user has already."""
     return Task() if setup.script or setup.factory else setup.task or Task()
+
+
+def dequantizing_config(setup: Setup) -> str | None:
+    """Gives the code of the `quantization_config` that loads the job's checkpoint dequantized, if it was tuned so."""
+    return None if setup.script or setup.factory else _DEQUANTIZING_CONFIGS.get(setup.modelled.dequantized_from)
 
 
 def task_steps(setup: Setup) -> list[str]:
@@ -23,6 +33,8 @@ def task_steps(setup: Setup) -> list[str]:
         steps.append(f"objective: train with DPO, with {reference} as the reference. A sample is a pair of answers")
     if task.quantize:
         steps.append(f"quantize: load the weights in {_FORMATS[task.quantize]}")
+    if config := dequantizing_config(setup):
+        steps.append(f"quantization_config: load the weights dequantized, with {config}")
     if task.freeze:
         steps.append(f"freeze: keep {', '.join(task.freeze)} from training, and without adapters")
     if task.images is not None:

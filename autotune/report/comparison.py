@@ -62,7 +62,7 @@ def table_rows(answer: PlanAnswer) -> list[dict[str, Entry]]:
 def should_fit(entry: Prediction, setup: Setup) -> str:
     """Gives a config's verdict for a table."""
     verdict = "no" if entry.fits is False else "tightly" if entry.tight else "yes"
-    return f"{verdict}, as modelled" if entry.caveat or setup.modelled.left_out else verdict
+    return f"{verdict}, as modelled" if entry.caveat or entry.save_failure or setup.modelled.left_out else verdict
 
 
 def _entries(row: ComparedGpu, answer: PlanAnswer) -> dict[str, Entry]:

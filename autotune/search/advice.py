@@ -6,7 +6,7 @@ from autotune.predict import fit
 from autotune.report.remedies import describe_remedy, what_would_do
 from autotune.report.saving import leaner_saves, save_warning
 from autotune.search.changes import only_the_host_lacks_room
-from autotune.search.frontier import Respace
+from autotune.search.frontier import Respace, for_advice
 from autotune.search.gathered import held_experts, holds_experts
 from autotune.search.remedies import RemedySearch
 from autotune.search.screening import Screening
@@ -21,6 +21,7 @@ class Advice:
     """The advice for one config. Its dry runs can be stopped at any time, and it then gives what it has checked."""
 
     def __init__(self, space: Space, respace: Respace, screening: Screening, estimate: Estimate) -> None:
+        respace = for_advice(respace, space.setup)
         self._space, self._respace, self._screening = space, respace, screening
         self._estimate, self._setup = estimate, space.setup
         self._search = RemedySearch(space, respace, screening, estimate)

@@ -9,6 +9,7 @@ from autotune.knobs.families.batch import MICRO_BATCH
 from autotune.knobs.families.offload import OFFLOADS
 from autotune.knobs.families.zero import FIRST_STAGE_THAT_SHARDS, ZERO_STAGE
 from autotune.knobs.knob import HOST, Knob
+from autotune.knobs.quantized_weights import stage_3_shards_the_weights
 from autotune.knobs.registry import KNOBS
 from autotune.predict import fit
 from autotune.search.frontier import MAX_GPUS
@@ -90,7 +91,7 @@ def more_gpus(estimate: Estimate, setup: Setup) -> list[Change]:
     if not counts:
         return []
     own_stage = ZERO_STAGE.of(estimate.knobs)
-    may_need_stage_3 = ZERO_STAGE.name not in _pinned(setup) and _stage_3_shards_the_weights(setup)
+    may_need_stage_3 = ZERO_STAGE.name not in _pinned(setup) and stage_3_shards_the_weights(setup)
     stages = sorted({own_stage, 3}) if may_need_stage_3 else [own_stage]
     guesses = [(count, stage, _on_more_gpus(estimate, setup, count, stage)) for count in counts for stage in stages]
     roomy = (each for each in guesses if _has_room(each[2], setup))
@@ -145,18 +146,13 @@ def _of_a_knob(knob: Knob, shares: dict[str, float], estimate: Estimate, setup: 
     for value, promise in promises.items():
         knobs = {knob.name: _smaller_micro_batch(estimate, setup) if knob is MICRO_BATCH else value}
         if ZERO_STAGE.of(estimate.knobs) not in knob.stages:
-            if knob.stages[0] == 3 and not _stage_3_shards_the_weights(setup):
+            if knob.stages[0] == 3 and not stage_3_shards_the_weights(setup):
                 continue
             knobs[ZERO_STAGE.name] = knob.stages[0]
             promise /= 2  # the stage alone has its turn first
         replica = setup.dims_of(estimate.knobs | knobs).replica
         change = _with_gpus(replica, knobs, estimate, setup) if replica > setup.dims.ranks else Change(knobs)
         yield replace(change, promise=promise)
-
-
-def _stage_3_shards_the_weights(setup: Setup) -> bool:
-    """Of quantized checkpoints, it can shard only those of bitsandbytes."""
-    return bool(get_key(setup.model, "quantization_config.quant_method", "bitsandbytes") == "bitsandbytes")
 
 
 def _smaller_micro_batch(estimate: Estimate, setup: Setup) -> int:

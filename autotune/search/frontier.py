@@ -8,8 +8,10 @@ from autotune.search.expandable import with_expandable_segments
 from autotune.search.screening import Estimating
 from autotune.search.starting_points import leanest_that_fits
 from autotune.spec.data import Candidate
-from autotune.spec.errors import BadInput
+from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.estimate import Estimate, NoEstimate
+from autotune.spec.images import Images
+from autotune.spec.setup import Setup
 from autotune.spec.units import divisors
 
 MAX_GPUS = 1024
@@ -25,6 +27,22 @@ def changed_space(respace: Respace, **changes: object) -> Space | None:
         return respace(**changes)
     except BadInput:  # such as a pinned micro batch that this many ranks cannot divide
         return None
+
+
+def for_advice(respace: Respace, setup: Setup) -> Respace:
+    """Gives a `respace` that refuses the changed jobs which are no advice for the job of `setup`."""
+
+    def checked(**changes: object) -> Space:
+        try:
+            space = respace(**changes)
+        except RunFailed as error:  # such as LoRA without PEFT, which must not cost the answer. A stop passes
+            raise BadInput(str(error)) from error
+        leaves_out_more = not set(space.setup.modelled.left_out) <= set(setup.modelled.left_out)
+        if leaves_out_more or space.setup.facts.images != setup.facts.images:
+            raise BadInput("The changed job would save memory only because less of it is modelled.")
+        return space
+
+    return checked
 
 
 def fits_with(respace: Respace, estimating: Estimating, **changes: object) -> bool:
@@ -66,13 +84,16 @@ def fewest_gpus(counts: list[int], fits: Callable[[int], bool]) -> int | None:
     return counts[first] if first < len(counts) else None
 
 
-def longest_sequence(max_length: int, fits: Callable[[int], bool]) -> int | None:
-    """Gives the longest round length up to `max_length` that fits, by bisection."""
+def longest_sequence(max_length: int, fits: Callable[[int], bool], images: Images | None = None) -> int | None:
+    """Gives the longest round length up to `max_length` that fits and can hold the `images`, by bisection."""
     lengths: list[int] = []
     doubling = _SHORTEST_SEQUENCE
     while doubling < max_length:
         lengths += range(doubling, min(2 * doubling, max_length), doubling // _STEPS_IN_A_DOUBLING)
         doubling *= 2
     lengths.append(max_length)
+    if images and images.shortest_sequence > lengths[0]:  # a shorter one is refused, which would pass for too long
+        shortest = min(images.shortest_sequence, max_length)
+        lengths = [shortest, *(length for length in lengths if length > shortest)]
     first_too_long = bisect.bisect_left(lengths, True, key=lambda length: not fits(length))
     return lengths[first_too_long - 1] if first_too_long else None

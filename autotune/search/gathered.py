@@ -14,6 +14,7 @@ from autotune.knobs.families.zero import (
     PREFETCH_BUCKET_SIZE,
     ZERO_STAGE,
 )
+from autotune.knobs.quantized_weights import stage_3_shards_the_weights
 from autotune.spec.data import Candidate
 from autotune.spec.estimate import Estimate
 from autotune.spec.setup import Setup
@@ -33,7 +34,8 @@ def holds_experts(estimate: Estimate, setup: Setup) -> bool:
     """Tells whether the backward pass keeps the experts gathered."""
     if not setup.facts.expert_blocks or CHECKPOINTING.every(estimate.knobs) == 1:
         return False
-    if setup.model.get("quantization_config"):  # such weights may never have been sharded, which looks the same
+    # Weights that are not yet sharded, as a quantized model's at its start, or that never are, look the same.
+    if estimate.peak_phase == "start_up" or not stage_3_shards_the_weights(setup):
         return False
     return gathered_bytes(estimate, setup) > _most_that_the_knobs_keep(estimate, setup) * setup.value_bytes
 

@@ -38,7 +38,9 @@ def what_would_fit(
     elif larger_counts:
         yield f"More devices do not help: even {larger_counts[-1]} should not fit.", None
 
-    seq_len = frontier.longest_sequence(setup.seq_len, lambda length: jobs.fits({"seq_len": length}))
+    seq_len = frontier.longest_sequence(
+        setup.seq_len, lambda length: jobs.fits({"seq_len": length}), setup.facts.images
+    )
     if not seq_len:
         yield "A shorter sequence does not help.", None
     elif seq_len < setup.seq_len:

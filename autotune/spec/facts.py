@@ -42,7 +42,8 @@ class ModelFacts(Data):
     media: list[str] = []  # what it takes besides tokens: "images" or "audio"
     images: Images | None = None  # that our own loop puts into each sample
     has_4bit_layers: bool = False  # of bitsandbytes
-    lora_targets: list[str] = []  # that we chose, where the job names none and PEFT has no default
+    lora_targets: list[str] = []  # that we chose, where PEFT has no default or refuses a part of all-linear
+    lora_heads: list[str] = []  # that we train in full beside the adapters, where PEFT has no task for the model
     modelled: Modelled = Modelled()
 
     def refusal(self, knob: str, value: object) -> str | None:

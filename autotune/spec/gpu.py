@@ -8,6 +8,7 @@ from autotune.spec.data import Data
 from autotune.spec.facts import Hardware, Precision
 
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+FP8_CAPABILITY = 8.9  # below it, transformers dequantizes an FP8 checkpoint
 AMPERE = 8  # the first compute capability with bf16 and flash attention
 HOPPER = 9  # which flash attention 3 is written for
 

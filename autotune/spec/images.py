@@ -15,3 +15,8 @@ class Images(Data):
     def length(self) -> int:
         """The tokens that they take of a sequence, in which one token of text goes before each."""
         return self.count * (self.tokens + 1)
+
+    @property
+    def shortest_sequence(self) -> int:
+        """The least `seq_len` that holds them, and one token of text after the last."""
+        return self.length + 1

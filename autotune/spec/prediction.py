@@ -117,4 +117,6 @@ class PlanAnswer(Data):
 
 def _left_out(setup: Setup, prediction: Prediction | None) -> list[str]:
     caveats = [prediction.caveat] if prediction and prediction.caveat else []
+    if prediction and prediction.save_failure:
+        caveats.append("the save, which could not be dry-run to its end")
     return [*setup.modelled.left_out, *caveats]

@@ -25,6 +25,8 @@ class Modelled(Data):
     model_class: str = ""
     objective: str = ""  # such as "next-token loss"
     weights: str = ""  # their format, unless that is the job's precision
+    keeps_fp8: bool = False  # in transformers' FP8 layers
+    dequantized_from: str = ""  # the `quant_method` of a checkpoint that trains with plain weights
     frozen: list[str] = []  # parts of the model
     assumed: list[str] = []  # such as the images in a sample, or a kernel
     left_out: list[str] = []  # what the job has and the figures lack, so that no answer is a plain "Should fit"

@@ -103,7 +103,9 @@ def _space_to_plan_in(planner: Planner, find: Find | None, progress: PlanProgres
         found = _fewest_gpus(planner, space.setup.card.per_node, fits)
     else:
         max_length = planner.facts.max_positions if planner.facts.positions_are_learned else None
-        found = frontier.longest_sequence(max_length or MAX_SEQ_LEN, fits)
+        job = planner.inputs.job
+        images = planner.facts.images if job.images or job.image_size else None  # the default image shrinks to fit
+        found = frontier.longest_sequence(max_length or MAX_SEQ_LEN, fits, images)
     return planner.space(**{find: found}) if found else space
 
 

@@ -29,7 +29,7 @@ def model_class_and_config(model: Config, task: Task | None = None) -> tuple[Any
         model_class = own_class(config, task)
         if not model_class:
             model_class = _named_class(config) or _class_of_type(config)
-            config = _config_for(model_class, config) or config
+            config = _part_to_build(model_class, config)
         move_into_vocabulary(config)
         if kind_by_name(model_class.__name__) is Kind.CLASSIFIER:
             give_a_padding_token(config)
@@ -56,9 +56,22 @@ def describe_choice(model: Config, built: Any) -> Modelled:
     names = model.get("architectures") or []
     if not names and kind_of(built) not in (Kind.CAUSAL, Kind.SEQ2SEQ):
         return Modelled(notes=[f"The config has no `architectures`, so the model is taken to be {class_name}."])
-    if names and class_name not in names:
+    if not names or class_name in names:
+        return Modelled()
+    is_respelt = class_name.lower() in map(str.lower, names)
+    # ChatGLM's config names only its body, and its own code says which class holds that.
+    is_its_own_choice = getattr(built, "_auto_class", None) and "For" not in names[0]
+    if is_respelt or is_its_own_choice:
         return Modelled(assumed=[f"{class_name} in the place of {names[0]}, which this model_type does not have"])
-    return Modelled()
+    return Modelled(left_out=[f"whatever {names[0]} has beyond {class_name}, which was built in its place"])
+
+
+def _part_to_build(model_class: Any, config: Any) -> Any:
+    """A part keeps the quantization of the whole, as it does when transformers loads it."""
+    part = _config_for(model_class, config) or config
+    if getattr(config, "quantization_config", None):
+        part.quantization_config = config.quantization_config
+    return part
 
 
 def _language_model(config: Any) -> tuple[Any, Any]:

@@ -12,6 +12,7 @@ from autotune.training.models.parts import media_of, vision_tower
 
 # Keys that count the layers of multi-token prediction, which checkpoints hold and transformers does not build.
 _EXTRA_LAYERS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules", "num_mtp_layers")
+_VISION_TOWERS = ("vision_config", "mm_vision_tower")  # the second is in LLaVA's original format
 _BY_KIND = {
     Kind.BARE: Modelled(assumed=["one sequence a sample, so each query and each passage counts as one"]),
     Kind.PAIRED: Modelled(notes=["A micro batch holds the negatives, so its size changes what the model learns."]),
@@ -62,10 +63,10 @@ def describe_samples(model: Any, batches: Batches) -> Modelled:
 
 def describe_unbuilt(config: Config, model: Any) -> Modelled:
     """Names the parts that a config.json describes and its class does not build."""
-    notes = []
+    notes, left_out = [], []
     has_extra_layers = any(value for key, value in flatten(config).items() if key.endswith(_EXTRA_LAYERS))
     if has_extra_layers and not any("mtp" in name or "nextn" in name for name, _ in model.named_modules()):
         notes.append("transformers does not build the multi-token prediction layers, so they are not counted.")
-    if config.get("vision_config") and "images" not in media_of(model):
-        notes.append(f"{type(model).__name__} has no vision tower, so the config's is not counted.")
-    return Modelled(notes=notes)
+    if any(map(config.get, _VISION_TOWERS)) and "images" not in media_of(model):
+        left_out.append(f"the config's vision tower, which {type(model).__name__} does not have")
+    return Modelled(notes=notes, left_out=left_out)

@@ -68,7 +68,8 @@ def ignored_keys(model: Config, config: Any, own_class: type | None = None) -> l
                 continue
             _refuse_if_misnamed(key, section, is_published)
             repeats_the_top = section.prefix and getattr(config, key, None) == value
-            if key not in read and not repeats_the_top:
+            is_misplaced = any(key in _fields_of(part) for part in _parts_of(section.config).values())
+            if is_misplaced or (key not in read and not repeats_the_top):
                 ignored.append(f"{section.prefix}{key}")
     return ignored
 
@@ -83,11 +84,14 @@ def _sections(given: Config, config: Any, prefix: str) -> Iterator[_Section]:
 
 def _refuse_if_misnamed(key: str, section: _Section, is_published: bool) -> None:
     """Looks for the field that was meant beside the key, and in the parts below it."""
+    main_part = next(iter(_parts_of(section.config).values()), None)
     for place in _sections(section.given, section.config, section.prefix):
         field = _field_meant(key, section.given[key], place.config, place.given)
         # A saved config has all of its sizes, but may lack any other field because it is older than that field.
         is_lacking_a_size = field in _OTHER_NAMES and place.config is section.config
-        if field and (is_lacking_a_size or not is_published):
+        # One that was saved by other code may have the sizes of its language model at the top, and no such part.
+        is_lacking_a_part = key in _OTHER_NAMES and place.config is main_part and not place.given
+        if field and (is_lacking_a_size or is_lacking_a_part or not is_published):
             meant = f"{place.prefix}{field}"
             raise BadInput(
                 f"model: {section.prefix}{key}: has no effect, so the model would be built with "

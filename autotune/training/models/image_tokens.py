@@ -14,8 +14,6 @@ from autotune.training.models.kinds import arguments_of
 from autotune.training.models.parts import text_part, vision_tower
 from autotune.training.models.without_weights import RealInputs, run_equal_layers_once
 
-_LEAST_TEXT = 1  # after the last image
-
 
 class _CannotFeed(Exception):
     """The model does not take images in any form that we can make."""
@@ -42,7 +40,7 @@ def choose_images(model: Any, task: Task, seq_len: int | None) -> tuple[Images |
         return None, Modelled(left_out=["images, which we cannot make for this model"], notes=[note])
     if _fits(images, seq_len):
         return images, _account_of(images, task, model)
-    needed = images.length + _LEAST_TEXT
+    needed = images.shortest_sequence
     if is_asked_for:
         raise BadInput(
             f"images: a sample with {_in_words(images)} needs a seq_len of {needed}, and it is {seq_len}. "
@@ -75,7 +73,7 @@ def _takes_size(model: Any, size: Size) -> bool:
 
 
 def _fits(images: Images, seq_len: int | None) -> bool:
-    return seq_len is None or images.length + _LEAST_TEXT <= seq_len
+    return seq_len is None or images.shortest_sequence <= seq_len
 
 
 def _shrunk_to_fit(model: Any, images: Images, seq_len: int | None) -> Images:
@@ -122,7 +120,7 @@ def _merge_with_text(model: Any, images: Images) -> None:
     def stop(*_: object) -> None:
         raise _ReachedTheText
 
-    batch = Batches(model, images.length + _LEAST_TEXT, images).make(1, torch.Generator())
+    batch = Batches(model, images.shortest_sequence, images).make(1, torch.Generator())
     with text_part(model).register_forward_pre_hook(stop):
         try:
             model(**batch)

@@ -12,6 +12,7 @@ from transformers.models.auto.auto_factory import add_generation_mixin_to_remote
 from autotune.spec.errors import SCRIPT_ROUTE, BadInput
 from autotune.spec.own_code import AUTO_CONFIG, CodeReference, code_references
 from autotune.training.compat.patching import replace
+from autotune.training.models.kinds import Kind, kind_by_name
 
 # Where `architectures` names none of the classes, as ChatGLM's does not, the first of these that it has is taken.
 _USUAL_AUTO_CLASSES = ("AutoModelForCausalLM", "AutoModelForImageTextToText", "AutoModelForSeq2SeqLM", "AutoModel")
@@ -57,6 +58,11 @@ def load_class(reference: CodeReference, place: str) -> Any:
 def _auto_class_for(architecture: str, references: dict[str, CodeReference]) -> str:
     by_name = [auto_class for auto_class, reference in references.items() if reference.name == architecture]
     by_head = [auto_class for auto_class in references if _has_head(architecture, auto_class)]
+    if not (by_name or by_head) and kind_by_name(architecture) not in (None, Kind.CAUSAL):
+        raise BadInput(
+            f"its auto_map has no class with the head of {architecture}, which `architectures` names. "
+            "Add that class to the auto_map, or leave out --trust-remote-code if transformers has it."
+        )
     choices = by_name or by_head or list(references)
     return next((auto_class for auto_class in _USUAL_AUTO_CLASSES if auto_class in choices), choices[0])
 

@@ -8,7 +8,6 @@ from autotune.spec.data import Config
 from autotune.spec.task import Modelled
 from autotune.training.layers import hugging_face_part, size_of
 from autotune.training.models.quantized.counting import is_packed, is_scale, quantized_modules
-from autotune.training.models.quantized.fp8 import MIN_CAPABILITY
 from autotune.training.models.quantized.loading import is_fused_experts
 from autotune.training.models.quantized.settings import (
     BITSANDBYTES,
@@ -48,7 +47,7 @@ def describe_layers(settings: Config, is_default: bool) -> Modelled:
     """Gives the account of the quantized layers that we build. `is_default` says that `--quantize` set them."""
     method, name = settings["quant_method"], _name_of(settings)
     if method == "fp8":
-        return Modelled(weights=f"FP8 (dequantized below compute capability {MIN_CAPABILITY})", notes=[_WHOLE_AT_FIRST])
+        return Modelled(weights=name, keeps_fp8=True, notes=[_WHOLE_AT_FIRST])
     if method != BITSANDBYTES:
         has_other_sizes = any(not rule.startswith("-:") for rule in settings.get("dynamic") or {})
         return Modelled(
@@ -70,7 +69,7 @@ def describe_plain(settings: Config) -> Modelled:
         why = ", which transformers cannot train" if method == "fbgemm_fp8" else ""
         return Modelled(left_out=[f"the {method} quantization{why} (its weights are counted unquantized)"])
     name = _DEQUANTIZED[method]
-    account = Modelled(weights=f"{name}, dequantized", notes=[_WHOLE_AT_FIRST])
+    account = Modelled(weights=f"{name}, dequantized", dequantized_from=method, notes=[_WHOLE_AT_FIRST])
     schemes = [scheme for scheme in (settings.get("config_groups") or {}).values() if isinstance(scheme, dict)]
     if any(scheme.get("input_activations") for scheme in schemes):
         account += Modelled(left_out=["the quantization of activations that compressed-tensors simulates"])

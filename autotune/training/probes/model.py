@@ -31,7 +31,7 @@ from autotune.training.models.image_tokens import choose_images, choose_whole_im
 from autotune.training.models.own_code import OTHER_ROUTES
 from autotune.training.models.parts import media_of
 from autotune.training.models.quantized.counting import count_unpacked
-from autotune.training.workloads.lora import targets_we_choose
+from autotune.training.workloads.lora import describe_targets, heads_we_train, targets_we_choose
 from autotune.training.workloads.preference import describe_preference, preference_refusals
 from autotune.worker import calls
 
@@ -50,9 +50,9 @@ def probe_model(request: calls.ModelRequest) -> ModelFacts:
     if request.task:
         found, samples = _look_at_samples(built, request, request.task)
         modelled = describe_choice(request.model, built) + samples + describe_unbuilt(request.model, built) + modelled
-    if request.lora and not request.lora.targets and (chosen := targets_we_choose(built)):
-        found["lora_targets"] = chosen
-        modelled += Modelled(assumed=[f"adapters on {', '.join(chosen)}, since PEFT has no default for this model"])
+    if request.lora:
+        found |= {"lora_targets": targets_we_choose(built, request.lora), "lora_heads": heads_we_train(built)}
+        modelled += describe_targets(built, request.lora)
     with torch.device("meta"):
         model = for_training(built, request.task, request.lora)
         facts = facts_of(model)

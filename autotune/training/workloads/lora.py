@@ -7,6 +7,7 @@ import torch
 
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, suggest
+from autotune.spec.task import Modelled
 from autotune.spec.workload import Lora
 from autotune.training.layers import count_parameters
 from autotune.training.models.kinds import Kind, kind_of
@@ -24,6 +25,9 @@ _TASK_TYPES = {
     Kind.BARE: "FEATURE_EXTRACTION",
 }
 _USUAL_TARGETS = ["q_proj", "v_proj"]  # PEFT's own choice for most of the models that it knows
+# Mamba's kernels read the weight of this layer themselves, so PEFT refuses to adapt it in these types of model.
+_REFUSED_IN_MAMBA = "out_proj"
+_MAMBA_TYPES = ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "nemotron_h")
 _NOT_OPTIONS = ("r", "base_model_name_or_path", "revision", "peft_version", "auto_mapping", "inference_mode")
 
 
@@ -38,9 +42,9 @@ def with_adapters(model: Any, lora: Lora | None) -> Any:
     kind = kind_of(model)
     # PEFT's classes for a task hand `input_ids` to the model, so a model of images or audio can have none.
     task_type = _TASK_TYPES.get(kind) if kind and model.main_input_name == "input_ids" else None
-    if task_type is None and kind in (Kind.CLASSIFIER, Kind.CTC):
-        options.setdefault("modules_to_save", _new_heads(model))
-    targets = lora.targets or targets_we_choose(model)
+    if heads := heads_we_train(model):
+        options.setdefault("modules_to_save", heads)
+    targets = targets_we_choose(model, lora) or lora.targets
     config = peft.LoraConfig(r=lora.rank, target_modules=_target_modules(targets), task_type=task_type, **options)
     try:
         # DeepSpeed would cast the adapters back to the model's precision anyway.
@@ -50,14 +54,32 @@ def with_adapters(model: Any, lora: Lora | None) -> Any:
         raise BadInput(f"lora_targets: PEFT refuses ({cause}). Name the linear layers, or give all-linear.") from None
 
 
-def targets_we_choose(model: Any) -> list[str]:
-    """Gives the modules to adapt in a model for which PEFT has no default, and else nothing."""
-    from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as defaults
+def targets_we_choose(model: Any, lora: Lora) -> list[str]:
+    """Gives the modules to adapt where PEFT has no default or would refuse its own choice, and else nothing."""
+    chosen = [] if lora.targets else _default_targets(model)
+    if (lora.targets or chosen) == [_ALL_LINEAR] and model.config.model_type in _MAMBA_TYPES:
+        return sorted(_linear_names(model.base_model) - {_REFUSED_IN_MAMBA})
+    return chosen
 
-    if model.config.model_type in defaults:
+
+def describe_targets(model: Any, lora: Lora) -> Modelled:
+    """Names the targets that we chose, and says why."""
+    chosen = targets_we_choose(model, lora)
+    if not chosen:
+        return Modelled()
+    reasons = [] if lora.targets else ["has no default for this model"]
+    if chosen not in (_USUAL_TARGETS, [_ALL_LINEAR]):
+        reasons.append(f"refuses Mamba's {_REFUSED_IN_MAMBA}")
+    return Modelled(assumed=[f"adapters on {', '.join(chosen)}, since PEFT {' and '.join(reasons)}"])
+
+
+def heads_we_train(model: Any) -> list[str]:
+    """Names the untrained modules round the body of a model of images or audio, for which PEFT has no task."""
+    if model.main_input_name == "input_ids" and kind_of(model) in _TASK_TYPES:
         return []
-    names = {name.rpartition(".")[2] for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
-    return _USUAL_TARGETS if names.issuperset(_USUAL_TARGETS) else [_ALL_LINEAR]
+    if kind_of(model) not in (Kind.CLASSIFIER, Kind.CTC):
+        return []
+    return [name for name, child in model.named_children() if child is not model.base_model and count_parameters(child)]
 
 
 def adapters_of(model: torch.nn.Module) -> Lora | None:
@@ -82,9 +104,16 @@ def _options_of(config: Any) -> Config:
     )
 
 
-def _new_heads(model: Any) -> list[str]:
-    """Names the modules round a model's body. They start untrained, so adapters will not do for them."""
-    return [name for name, child in model.named_children() if child is not model.base_model and count_parameters(child)]
+def _default_targets(model: Any) -> list[str]:
+    from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as defaults
+
+    if model.config.model_type in defaults:
+        return []
+    return _USUAL_TARGETS if _linear_names(model).issuperset(_USUAL_TARGETS) else [_ALL_LINEAR]
+
+
+def _linear_names(model: torch.nn.Module) -> set[str]:
+    return {name.rpartition(".")[2] for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
 
 
 def _target_modules(targets: list[str]) -> str | list[str] | None:

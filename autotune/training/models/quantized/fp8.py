@@ -9,7 +9,6 @@ from autotune.spec.data import Config
 from autotune.training.models.quantized import loading
 from autotune.training.models.quantized.counting import is_packed, is_scale, quantized_modules
 
-MIN_CAPABILITY = 8.9  # below it, transformers dequantizes the checkpoint
 LAYERS = "transformers.integrations.finegrained_fp8"
 
 
