@@ -21,7 +21,7 @@ from autotune.inputs.job import read_job
 from autotune.inputs.space_file import read_space
 from autotune.inputs.sweep import read_sweep
 from autotune.service import schedule, server, sweep
-from autotune.tuning import doctor, remote_run, run
+from autotune.tuning import doctor, planner, remote_run, run
 
 BLOCKS = [
     (page.stem, language, text)
@@ -55,7 +55,7 @@ def accept(*_, **__):
 @pytest.fixture
 def project(tmp_path, warm):
     """The files that the examples name. A folder takes the place of the Hub model of the same name."""
-    for name in ("Qwen/Qwen2-0.5B", "Qwen/Qwen2-7B"):
+    for name in ("Qwen/Qwen2-0.5B", "Qwen/Qwen2-7B", "my-model"):
         (tmp_path / name).mkdir(parents=True)
         model = TINY | {"model_type": "qwen2", "num_key_value_heads": 2, "num_hidden_layers": 1}
         (tmp_path / name / "config.json").write_text(json.dumps(model))
@@ -99,9 +99,14 @@ def test_every_command_has_an_example():
 
 
 @commands("estimate", "plan", "export", "report")
-def test_a_command_without_trials_gives_its_answer(project, words, capsys):
+def test_a_command_without_trials_gives_its_answer(project, words, capsys, monkeypatch):
     if words == REFUSED:
         with pytest.raises(autotune.BadInput, match="14 attention heads"):
+            command_line(words)
+        return
+    if "--" in words:  # the user's own framework, which is not installed here
+        monkeypatch.setattr(planner, "find_place", accept)
+        with pytest.raises(Accepted):
             command_line(words)
         return
     assert command_line(words, **SMALL_PLAN if words[0] == "plan" else {}) in (0, 3)

@@ -33,7 +33,7 @@ def small(monkeypatch):
 def preparation(bench, folder, check=lambda: None, **methods):
     pool = Lent(bench.pool, connect=bench.gpus, reserve=bench.hardware, why_not_built=None)
     vars(pool).update(methods)
-    return Preparation(pool, bench.workers, RunFolder(folder), SimpleNamespace(say=print), check)
+    return Preparation(pool, bench.estimator, RunFolder(folder), SimpleNamespace(say=print), check)
 
 
 def measured(bench, logs, pool=None, check=lambda: None, **options):

@@ -135,7 +135,7 @@ def test_measured_peaks_correct_the_gate():
     assert [gate.refusal(needing(size)) is None for size in (1020, 1100)] == [True, False]
     assert gate.refusal(needing(5000, caveat="compiled")) is None
     gate.learn(
-        Record(number=0, knobs={}, status="ok", tokens_per_s=1, peak_bytes=400, cap_bytes=900, estimate=needing(500))
+        Record(number=0, knobs={}, status="ok", tokens_per_s=1, peak_bytes=460, cap_bytes=1020, estimate=needing(500))
     )
     assert [gate.refusal(needing(size)) is None for size in (1100, 1200)] == [True, False]
 

@@ -39,7 +39,7 @@ def test_the_probe_counts_the_model(workers):
         return probe(workers, Inputs.read(read_job(None, {"model": model})), lambda: None)
 
     found = facts(TINY)
-    of_their_own = {"tensor_splits": found.tensor_splits, "refusals": found.refusals}
+    of_their_own = {"tensor_splits": found.tensor_splits, "refusals": found.refusals, "modelled": found.modelled}
     assert found == TINY_FACTS.model_copy(update={"vocabulary": 512} | of_their_own)
     assert found.tensor_splits["self_attn.o_proj"] == "row"
     assert list(found.refusals) == ["expert_parallel"]
