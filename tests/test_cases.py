@@ -61,8 +61,7 @@ def test_mt0_fits_with_fewer_gathers_than_its_workaround(bench, workers):
     assert all(record.live["optimizer"] == "adafactor" for record in records[1:])
     slow, fast = (Estimator(workers)(space.setup, space.baseline) for space in (workaround, faster))
     assert fast.work.collective_bytes < 0.6 * slow.work.collective_bytes
-    # A rare dry run holds one buffer of 64 KiB fewer, which is 2.1% of so small a peak.
-    assert fast.phase_peak_bytes["evaluate"] == pytest.approx(records[2].phase_peak_bytes["evaluate"], rel=0.025)
+    assert fast.phase_peak_bytes["evaluate"] == pytest.approx(records[2].phase_peak_bytes["evaluate"], rel=0.02)
 
 
 def test_long_sequences_need_checkpointing_or_ranks_that_share_them(bench, workers):

@@ -2,5 +2,8 @@
 
 import importlib
 
+from autotune.training.compat.trainer_saving import load_the_files_layouts
+
 for _module in ("autotune.training.preload", "autotune.dryrun.rank", "torch._refs", "torch._meta_registrations"):
     importlib.import_module(_module)
+load_the_files_layouts()

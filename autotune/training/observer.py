@@ -1,6 +1,7 @@
 """Measures an engine from the outside, so that any training loop can be observed."""
 
 import contextlib
+import gc
 import math
 import time
 from collections import defaultdict
@@ -105,6 +106,7 @@ class Observer(Hooks):
 
     def on_attach(self, engine: DeepSpeedEngine) -> None:
         self._engine = engine
+        gc.collect()  # stage 3's shard of a head that was then tied lives on in a cycle, until this happens by chance
         self._read_peak()
         if self._length.gathers_weights:
             self.rehearse("save", lambda: gather_for_saving(engine))

@@ -13,7 +13,9 @@ for _module in (
 
 # Not every environment has these.
 for _module in (
-    "autotune.training.workloads.hugging_face",
+    "autotune.training.probes.model",
+    "autotune.training.workloads.preference",
+    "autotune.training.workloads.replay",
     "deepspeed.module_inject.auto_ep_layer",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # every engine imports it, and with it torch's compiler
     "transformers.models.auto.modeling_auto",

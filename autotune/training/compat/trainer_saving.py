@@ -1,5 +1,6 @@
 """What differs by the version of transformers in how the Trainer saves a model."""
 
+import contextlib
 import importlib.util
 import sys
 from pathlib import Path
@@ -17,6 +18,14 @@ def trainer_gathers_adapters_alone() -> bool:
     """
     found = importlib.util.find_spec("transformers.trainer")
     return bool(found and found.origin and _GATHERING_ADAPTERS in Path(found.origin).read_text(encoding="utf-8"))
+
+
+def load_the_files_layouts() -> None:
+    """Has transformers build its table of every model's layout, which is slow, and which it then keeps."""
+    with contextlib.suppress(ImportError):
+        from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+
+        get_checkpoint_conversion_mapping("llama")
 
 
 def in_the_files_layout(model: Any, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
