@@ -18,11 +18,13 @@ def estimate(
 
     To dry-run your own script, end with: -- python train.py ...
     """
-    from autotune.api.estimate import estimate as dry_run
+    from autotune.inputs.gpu_list import read_job_and_gpus
     from autotune.report.predictions import estimate_headline, estimate_sections
     from autotune.report.terminal import print_answer
+    from autotune.tuning.estimating import estimate_job
 
-    answer = dry_run(job, **job_options | own_command(context))
+    read, _ = read_job_and_gpus(job, job_options | own_command(context), may_compare=False)
+    answer = estimate_job(read, say=lambda text: typer.echo(text, err=True))
     if as_json:
         print(answer.model_dump_json(indent=2))
     else:

@@ -140,7 +140,8 @@ class RemedySearch:
 
     def _run_the_best_in_full(self) -> None:
         """A remedy that then saves nothing after all, or cannot be dry-run, makes way for the next."""
-        runs_left = max(_MIN_FULL_RUNS, _LAYERS_IN_ALL // max(1, self._before.setup.facts.layers))
+        has_a_cure = any(finding.has_room and not finding.estimate.is_rough for finding in self._found)
+        runs_left = max(0 if has_a_cure else _MIN_FULL_RUNS, _LAYERS_IN_ALL // max(1, self._before.setup.facts.layers))
         while runs_left:
             rough = [finding for finding in self._shown() if finding.estimate.is_rough]
             wave = sorted(rough, key=lambda finding: not finding.has_room)[: min(runs_left, _MIN_FULL_RUNS)]

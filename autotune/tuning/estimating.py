@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from collections.abc import Callable
 
 from autotune.inputs.base.base_config import stated
 from autotune.inputs.batch_sizes import base_micro_batch
@@ -12,8 +13,9 @@ from autotune.inputs.layout import baseline_layout
 from autotune.knobs.families.batch import MICRO_BATCH
 from autotune.knobs.families.optimizer import FUSED_TORCH_ADAM, OPTIMIZER
 from autotune.knobs.space import Space
+from autotune.predict import fit
 from autotune.predict.cost import priced
-from autotune.search.advice import Advice
+from autotune.search.advice import Advice, needs_room
 from autotune.search.budget import Budget, Stopped
 from autotune.search.screening import Screening
 from autotune.search.verdict import notes_on_retries, prediction_of
@@ -31,8 +33,8 @@ from autotune.tuning.planner import Planner, open_planner
 from autotune.tuning.reading import read_in_time
 
 
-def estimate_job(job: Job) -> EstimateAnswer:
-    """Dry-runs the one config that the job describes."""
+def estimate_job(job: Job, say: Callable[[str], None] = lambda _: None) -> EstimateAnswer:
+    """Dry-runs the one config that the job describes. `say` is told where advice will keep the user waiting."""
     started = time.monotonic()
     budget = Budget(None, job.time, started=started)
 
@@ -50,6 +52,9 @@ def estimate_job(job: Job) -> EstimateAnswer:
         space = planner.space()
         found = _dry_run(planner, space)
         has_answer = True
+        if needs_room(found, space.setup):
+            needed = format_size(fit.least_memory(found, space.setup))
+            say(f"A device needs {needed}. Trying remedies, which may take minutes unless --time ends it.")
         advice, later_notes = _advice_and_notes(job, planner, space, found)
 
     setup = space.setup

@@ -80,6 +80,7 @@ def pretend_gpu(hardware: Hardware, gpus: int, device: Callable[[], DryDevice]) 
     def place_state(init: Original, state: Any, args: Args, kwargs: Config) -> None:
         init(*args, **kwargs)
         state.device = device().mode.device
+        state.distributed_type = type(state.distributed_type).DEEPSPEED  # by which TRL decides where to load a model
 
     wrap("torch.amp.autocast_mode", "autocast.__init__", autocast)
     wrap("accelerate.state", "PartialState.__init__", place_state)

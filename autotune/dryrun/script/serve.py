@@ -228,4 +228,4 @@ def _describe(error: Exception, folder: str) -> str:
     own = [frame for frame in files if Path(frame.filename).absolute().is_relative_to(folder)]
     own = [frame for frame in own if Path(frame.filename).is_file() and "/autotune/" not in frame.filename]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"
+    return f"{type(error).__name__}: {' '.join(str(error).split()).rstrip('.')}{place}"
