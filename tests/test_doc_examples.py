@@ -20,6 +20,7 @@ from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import read_job
 from autotune.inputs.space_file import read_space
 from autotune.inputs.sweep import read_sweep
+from autotune.search.advice import Advice
 from autotune.service import schedule, server, sweep
 from autotune.tuning import doctor, planner, remote_run, run
 
@@ -109,6 +110,7 @@ def test_a_command_without_trials_gives_its_answer(project, words, capsys, monke
         with pytest.raises(Accepted):
             command_line(words)
         return
+    monkeypatch.setattr(Advice, "for_one_config", lambda self: None)  # it is slow, and has tests of its own
     assert command_line(words, **SMALL_PLAN if words[0] == "plan" else {}) in (0, 3)
     expected = {"export": "training_args.json", "report": "report.html"}.get(words[0], "Nothing was measured")
     assert expected in capsys.readouterr().out

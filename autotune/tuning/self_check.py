@@ -23,7 +23,7 @@ JOB: Config = demo.JOB | {"seq_len": 16}  # short, because a CPU without bf16 in
 
 _FUSED_ADAM = BUILDERS["adam", False]
 _CPU_ADAM = BUILDERS["adam", True]
-_ONE_TIMED_UPDATE = TrialLength(least_timed=1, most_timed=1)
+_ONE_TIMED_UPDATE = TrialLength(least_timed=1, most_timed=1, most_accumulation=2)
 _BYTES_OF_STATE = 16  # per parameter in fp32: the weight, its gradient and Adam's two moments
 _MAX_PEAK_IN_STATES = 10  # the job's activations are small, so a higher reading is of something else
 
