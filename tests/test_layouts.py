@@ -9,6 +9,7 @@ from support import GPU, TINY, TINY_FACTS, make_space
 import autotune
 from autotune.inputs.job import read_job
 from autotune.knobs.build import build_config
+from autotune.search.advice import Advice
 from autotune.search.frontier import gpu_counts
 from autotune.search.starting_points import lean, moderate
 from autotune.search.study import random_candidate
@@ -162,7 +163,8 @@ def test_an_estimate_with_a_layout_has_the_global_batch_that_it_has_without(warm
     assert split.peak_bytes < 0.55 * whole.peak_bytes
 
 
-def test_the_default_space_advises_wide_and_keeps_its_own_answer(warm):
+def test_the_default_space_advises_wide_and_keeps_its_own_answer(warm, monkeypatch):
+    monkeypatch.setattr(Advice, "where_nothing_fits", lambda *_: None)  # it is slow, and has tests of its own
     job = LONG | {"memory": "4GiB", "set": FEW_DRY_RUNS, "trials": 1}
     estimate = autotune.estimate(**LONG, memory="5GiB")
     assert estimate.fits is False
