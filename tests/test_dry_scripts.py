@@ -111,6 +111,7 @@ def test_a_loss_that_needs_values_is_replayed_and_the_answer_says_so(project):
     answer = autotune.estimate(command=command, gpu="A100-80GB", gpus=2, set={"micro_batch": 2})
     script = answer.setup.script
     assert (script.dry_route, answer.knobs["micro_batch"], answer.fits) == ("replay", 2, True)
+    assert "--per_device_train_batch_size 2" in " ".join(answer.outside_config)
     assert "distil.py, line" in script.why_not_dry
     assert "replay" in answer.setup.modelled.left_out[0]
     assert not estimate_headline(answer).startswith("Should fit:")

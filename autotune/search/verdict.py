@@ -1,5 +1,6 @@
 """Holds an estimate against a job's limits."""
 
+from autotune.export.command.steps import planned_steps
 from autotune.knobs.build import build_config
 from autotune.knobs.steps import outside_config
 from autotune.predict import fit
@@ -13,6 +14,7 @@ from autotune.spec.setup import Setup
 def prediction_of(estimate: Estimate, setup: Setup) -> Prediction:
     """Gives the estimate with its verdict, its speed and its config."""
     config = build_config(setup, estimate.knobs)
+    steps = planned_steps if setup.script else outside_config
     has_limit = setup.memory_bytes or setup.host_memory_bytes
     return Prediction(
         **dict(estimate),
@@ -25,7 +27,7 @@ def prediction_of(estimate: Estimate, setup: Setup) -> Prediction:
         predicted_step_seconds_range=range_of(estimate, setup),
         predicted_tokens_per_s=setup.tokens_per_update / estimate.step_seconds,
         ds_config=config,
-        outside_config=outside_config(setup, estimate.knobs, config, {}),
+        outside_config=steps(setup, estimate.knobs, config, {}),
     )
 
 

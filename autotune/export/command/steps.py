@@ -23,11 +23,20 @@ _TAKES_THE_CONFIG = {
 
 def script_steps(setup: Setup, candidate: Candidate, config: Config, environment: dict[str, str]) -> list[str]:
     """Gives the changes to the user's own command, files or script. What they already do gets no step."""
+    return [*_steps(setup, candidate, config, environment, "ds_config.json"), _EXPORT]
+
+
+def planned_steps(setup: Setup, candidate: Candidate, config: Config, environment: dict[str, str]) -> list[str]:
+    """Gives those changes for a config that was only dry-run, and so cannot be exported."""
+    return _steps(setup, candidate, config, environment, "planned_ds_config.json")
+
+
+def _steps(setup: Setup, candidate: Candidate, config: Config, environment: dict[str, str], file: str) -> list[str]:
     script = setup.script
     assert script
     sources = Sources(script, own_words(script))
     wanted = wanted_changes(setup, sources, candidate, config)
-    steps = [config_step(script, sources, "ds_config.json")]
+    steps = [config_step(script, sources, file)]
     in_file = {name: value for name, value in wanted.arguments.items() if sources.is_in_the_file(name)}
     if sources.arguments_file and in_file:
         keys = ", ".join(f"{name}: {settings_text.show(value)}" for name, value in in_file.items())
@@ -38,7 +47,7 @@ def script_steps(setup: Setup, candidate: Candidate, config: Config, environment
             words += [f"--{name}", as_word(value)]
     if words:
         steps.append(f"Trainer arguments: {shlex.join(words)}")
-    return [*steps, *wanted.in_code, *environment_steps(new_variables(script, environment)), _EXPORT]
+    return [*steps, *wanted.in_code, *environment_steps(new_variables(script, environment))]
 
 
 def own_words(script: Script) -> list[str]:
