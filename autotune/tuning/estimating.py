@@ -17,6 +17,7 @@ from autotune.predict import fit
 from autotune.predict.cost import priced
 from autotune.search.advice import Advice, needs_room
 from autotune.search.budget import Budget, Stopped
+from autotune.search.changes import only_the_host_lacks_room
 from autotune.search.screening import Screening
 from autotune.search.verdict import notes_on_retries, prediction_of
 from autotune.search.wider import advice_on_wide
@@ -28,6 +29,7 @@ from autotune.spec.optimizer_config import optimizer_of
 from autotune.spec.optimizers import ADAMW, change_of_algorithm, optimizer_in
 from autotune.spec.parallel import ParallelDims
 from autotune.spec.prediction import EstimateAnswer
+from autotune.spec.setup import Setup
 from autotune.spec.units import format_size
 from autotune.tuning.planner import Planner, open_planner
 from autotune.tuning.reading import read_in_time
@@ -53,8 +55,7 @@ def estimate_job(job: Job, say: Callable[[str], None] = lambda _: None) -> Estim
         found = _dry_run(planner, space)
         has_answer = True
         if needs_room(found, space.setup):
-            needed = format_size(fit.least_memory(found, space.setup))
-            say(f"A device needs {needed}. Trying remedies, which may take minutes unless --time ends it.")
+            say(f"{_what_is_needed(found, space.setup)}. Trying remedies, which may take minutes without --time.")
         advice, later_notes = _advice_and_notes(job, planner, space, found)
 
     setup = space.setup
@@ -67,6 +68,12 @@ def estimate_job(job: Job, say: Callable[[str], None] = lambda _: None) -> Estim
         remedies=advice.remedies(),
         **note_fields(_notes(job, space) + notes_on_retries(found, "This config") + later_notes),
     )
+
+
+def _what_is_needed(found: Estimate, setup: Setup) -> str:
+    if only_the_host_lacks_room(found, setup):
+        return f"The host needs {format_size(found.host_peak_bytes)} per node"
+    return f"A device needs {format_size(fit.least_memory(found, setup))}"
 
 
 def _dry_run(planner: Planner, space: Space) -> Estimate:
