@@ -1,7 +1,8 @@
 """A prediction's figures for the host, in words."""
 
 from autotune.knobs.families.zero import ZERO_STAGE
-from autotune.spec.estimate import COPIES_FOR_SAVING, PINNED_PADDING, Saver
+from autotune.report.summary import phase_name
+from autotune.spec.estimate import CATEGORY_NAMES, COPIES_FOR_SAVING, PINNED_PADDING, Saver
 from autotune.spec.prediction import Prediction
 from autotune.spec.setup import Setup
 from autotune.spec.units import format_size
@@ -14,15 +15,8 @@ _HOLDERS = {
     PINNED_PADDING: "padding of pinned buffers to powers of two",
     COPIES_FOR_SAVING: "copies for saving",
 }
-_HOLDERS_ON_CPU = {
-    "optimizer_state": "optimizer state",
-    "gradients": "gradients",
-    "parameters": "parameters",
-    "activations": "activations",
-    "logits": "logits",
-    "communication_buffers": "communication buffers",
-    COPIES_FOR_SAVING: "copies for saving",
-}
+_HOLDERS_ON_CPU = {category: name for category, name in CATEGORY_NAMES.items() if category != "other"}
+_HOLDERS_ON_CPU[COPIES_FOR_SAVING] = _HOLDERS[COPIES_FOR_SAVING]
 _SAVERS: dict[Saver, str] = {
     "trainer": "as the Trainer saves",
     "accelerate": "as Accelerate's get_state_dict and save_state do it",
@@ -39,7 +33,7 @@ def host_lines(prediction: Prediction, setup: Setup) -> list[str]:
     if not prediction.host_peak_phase:  # an earlier release stored it
         return [f"{peak}{limit}", "not counted: saving a checkpoint, and the processes themselves"]
     lines = [
-        f"{peak} in {_word(prediction.host_peak_phase)}{limit}",
+        f"{peak} in {phase_name(prediction.host_peak_phase)}{limit}",
         _by_rank(prediction, setup),
         *_made_of(prediction, setup),
         _by_phase(prediction),
@@ -48,10 +42,6 @@ def host_lines(prediction: Prediction, setup: Setup) -> list[str]:
         _loading(prediction, setup),
     ]
     return [line for line in lines if line]
-
-
-def _word(phase: str) -> str:
-    return phase.replace("_", "-")
 
 
 def _by_rank(prediction: Prediction, setup: Setup) -> str | None:
@@ -73,7 +63,7 @@ def _made_of(prediction: Prediction, setup: Setup) -> list[str]:
 
 
 def _by_phase(prediction: Prediction) -> str:
-    peaks = [f"{_word(phase)} {format_size(peak)}" for phase, peak in prediction.host_phase_peak_bytes.items()]
+    peaks = [f"{phase_name(phase)} {format_size(peak)}" for phase, peak in prediction.host_phase_peak_bytes.items()]
     return f"by phase: {', '.join(peaks)}"
 
 
@@ -104,7 +94,7 @@ def _loading(prediction: Prediction, setup: Setup) -> str | None:
     is_quantized = setup.model.get("quantization_config") or (setup.task and setup.task.quantize)
     if setup.on_cpu or setup.script or setup.factory or is_quantized or ZERO_STAGE.of(prediction.knobs) == 3:
         return None
-    weights = setup.facts.parameters * (4 if setup.precision == "fp32" else 2)
+    weights = setup.facts.parameters * setup.value_bytes
     return (
         f"nor the model while it loads: without a device_map, from_pretrained may hold its {format_size(weights)} "
         f"in every rank, {format_size(weights * setup.ranks_per_node)} per node, before anything is offloaded"

@@ -65,6 +65,6 @@ class Explanation:
             seq_len=setup.seq_len,
             global_batch=setup.global_batch,
         )
-        planner = Planner(as_it_ran, setup.facts, setup.hardware, estimator, estimator.workers)
+        planner = Planner(as_it_ran, setup.facts, setup.hardware, estimator)
         self._advice = Advice(advisor.space, planner.space, Screening(estimator, estimator.screen), estimate)
         self._advice.where_nothing_fits(setup.global_batch)

@@ -35,14 +35,13 @@ class Planner:
     facts: ModelFacts
     hardware: Hardware
     estimator: Estimator
-    workers: Workers | None = None  # without them, a change of the model keeps the first one's facts
 
     def space(self, **changes: Any) -> Space:
         """Gives the job's space, with other values for any keys of the job."""
         inputs = self.inputs.changed(**changes)
         facts = self.facts
         changes_images = "seq_len" in changes and facts.images is not None  # which must fit in a sequence
-        if self.workers and (changes_images or changes.keys() & _CHANGE_THE_MODEL):
+        if changes_images or changes.keys() & _CHANGE_THE_MODEL:
             facts = self.estimator.facts(model_request(inputs))
         return inputs.space(inputs.setup(facts, self.hardware, inputs.job.gpus or self.hardware.count))
 
@@ -70,7 +69,7 @@ def open_planner(inputs: Inputs, check: Callable[[], None] = lambda: None) -> It
             if place.command:
                 yield _planner_of_script(inputs, place.command, hardware, estimator, check)
             else:
-                yield Planner(inputs, probe(workers, inputs, check), hardware, estimator, workers)
+                yield Planner(inputs, probe(workers, inputs, check), hardware, estimator)
 
 
 def _find_place(inputs: Inputs, check: Callable[[], None]) -> TrainingPlace:

@@ -59,8 +59,10 @@ class RealData:
 
     def _to_numpy(self, convert: Original, tensor: torch.Tensor, args: Args, kwargs: Config) -> Any:
         """Stops a script that makes data with a model, such as images, and would keep those zeros for its training."""
+        if not self.is_preparing or self._mode.has_values(tensor):
+            return convert(*args, **kwargs)
         is_trls = package_that_called(sys._getframe(1), passing_over="torch") == "trl"  # which uses `datasets`
-        if self.is_preparing and not is_trls and not self._mode.has_values(tensor) and not _is_making_weights():
+        if not is_trls and not _is_making_weights():
             raise NeedsData("the script prepares its data from a model's output, which needs the weights")
         return convert(*args, **kwargs)
 
