@@ -24,6 +24,8 @@ _PATIENCE = {
     "RAY_worker_register_timeout_seconds": _START_SECONDS,
     "RAY_agent_register_timeout_ms": 1000 * _START_SECONDS,
 }
+# We use no autoscaler, no dashboard, and no forwarding of logs.
+_STARTERS_OF_IDLE_PROCESSES = ("start_monitor", "start_api_server", "start_log_monitor")
 _LOGS_THAT_TELL_WHY = ("gcs_server.*", "raylet*", "*agent*")
 _LAST_LINES = 20  # of each of them
 _NOISE = (" [0x", " total (")  # mark the lines of C++ stacks and of statistics, which would crowd out the error
@@ -78,9 +80,19 @@ def start_head(home: Path, address: str | None = None) -> None:
     }
     if address:
         options |= {"_node_ip_address": address, "num_cpus": 0, "num_gpus": 0}
+    _leave_out_idle_processes()
     slow_agents.stand_in_if_late()
     with outside_the_working_folder(home):
         ray.init(**options)
+
+
+def _leave_out_idle_processes() -> None:
+    """Each takes about a second to start, and `ray.init` has no option for them. A Ray that lacks one is left alone."""
+    from ray._private.node import Node
+
+    for name in _STARTERS_OF_IDLE_PROCESSES:
+        if hasattr(Node, name):
+            setattr(Node, name, lambda *_, **__: None)
 
 
 @contextlib.contextmanager
