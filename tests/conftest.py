@@ -55,6 +55,8 @@ SLOW_FILES = (
     "test_predictions",
     "test_report",
     "test_doc_examples",
+    "test_rank_servers",
+    "test_building",
     "test_dry_runs",
     "test_saving",
     "test_architectures",

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import GPU, TINY, make_space
+from support import TINY
 
 from autotune.knobs.build import build_trial
 from autotune.knobs.families.liger import has_liger
@@ -16,7 +16,6 @@ from autotune.spec.trial import TrialLength
 from autotune.spec.units import GIB
 from autotune.training.compat import memory
 from autotune.training.devices import cuda
-from autotune.tuning.prepare import ops_to_build_first
 
 POOLS = ("allocated_bytes", "reserved_bytes")
 WIDE = {"seq_len": 1024, "precision": None}
@@ -64,11 +63,6 @@ def test_deepspeed_sees_the_cap_and_cannot_reset_the_peak(gpu_state):
     torch.cuda.reset_peak_memory_stats(None)  # as its `see_memory_usage` does
     assert device.take_peak() == 7
     assert device.take_peak() == 0
-
-
-def test_the_adam_of_offload_is_built_before_the_space_is_fixed():
-    assert ops_to_build_first(make_space(GPU)) == ["FusedAdamBuilder", "CPUAdamBuilder"]
-    assert ops_to_build_first(make_space(GPU, set={"offload_optimizer": "none"})) == ["FusedAdamBuilder"]
 
 
 def test_a_busy_gpu_is_noticed_before_the_trial(gpu_state):

@@ -22,6 +22,7 @@ from autotune.spec.capabilities import Capabilities
 from autotune.spec.estimate import Estimate, Work
 from autotune.tuning.training_place import find_place
 from autotune.worker import calls
+from autotune.worker.preloading import Preload
 
 OLD = Capabilities(
     versions={"deepspeed": "0.16.0", "transformers": "4.51.0", "torch": "2.6.0"},
@@ -132,7 +133,7 @@ def test_the_valid_keys_are_those_of_the_users_deepspeed(workers):
     with pytest.raises(BadInput, match="sparse_gradients: DeepSpeed refuses it, because this feature has been removed"):
         workers.start(calls.CHECK_BASE, removed).answer()
     with contextlib.closing(
-        Workers({"DS_ACCELERATOR": "cpu"}, calls.CHECK_BASE.module, python=interpreter_at(str(OLDER)))
+        Workers({"DS_ACCELERATOR": "cpu"}, Preload((calls.CHECK_BASE.module,)), python=interpreter_at(str(OLDER)))
     ) as older:
         assert older.start(calls.CHECK_BASE, removed).answer() is None
         with pytest.raises(BadInput, match=r"leaf_module: DeepSpeed 0\.16\.0 does not have this key yet"):

@@ -9,7 +9,7 @@ from support import make_space
 
 from autotune.knobs.build import build_trial
 from autotune.launch.failures import MachineError, classify, find_failure
-from autotune.launch.node import NodeState, RankState
+from autotune.launch.node_state import NodeState, RankState
 from autotune.launch.ray_driver import _for_the_tuner
 from autotune.launch.slot import Slot
 from autotune.spec.errors import MachineLost

@@ -65,7 +65,7 @@ def fill_the_host(bench, folder, pause, is_watched):
     bench.start(bench.trial(KNOBS, **workload).model_copy(update={"host_memory_bytes": 4 * GIB}))
     launches = folder / "ranks"
     rank = psutil.Process(int(wait_until(lambda: launches.exists() and launches.read_text())))
-    watcher = rank.parent().parent()
+    watcher = rank.parents()[2]  # above the two processes of its fork server
     if not is_watched:  # as when a rank pins a large buffer faster than any watch can follow
         watcher.suspend()
     (folder / "go").touch()

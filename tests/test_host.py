@@ -13,7 +13,7 @@ from autotune.launch import host_room
 from autotune.launch.estimator import Estimator
 from autotune.launch.failures import MachineError, TrialEnd, explain_a_hang, find_failure
 from autotune.launch.host_use import HostUse, held_bytes, with_descendants
-from autotune.launch.node import NodeState, RankState
+from autotune.launch.node_state import NodeState, RankState
 from autotune.spec.record import Failure, RankReport
 from autotune.spec.units import GIB, MIB
 from autotune.tuning.local import local_workers

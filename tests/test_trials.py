@@ -20,6 +20,7 @@ from autotune.spec.errors import RunFailed, explain
 from autotune.spec.trial import TrialLength
 from autotune.tuning.local import probe
 from autotune.worker import calls
+from autotune.worker.preloading import Preload
 
 ENDLESS = TrialLength(least_timed=10**6, most_timed=10**6)
 
@@ -176,6 +177,6 @@ def test_only_a_stale_build_lock_is_removed(workers, tmp_path):
 
 def test_a_library_that_cannot_be_imported_gives_its_own_error(tmp_path):
     (tmp_path / "torch.py").write_text('raise ImportError("libcudnn.so.9: cannot open shared object file")')
-    broken = Workers(os.environ | {"PYTHONPATH": str(tmp_path)}, "autotune.training.preload")
+    broken = Workers(os.environ | {"PYTHONPATH": str(tmp_path)}, Preload(("autotune.training.preload",)))
     with contextlib.closing(broken), pytest.raises(RunFailed, match=r"ImportError: libcudnn\.so\.9"):
         broken.start(calls.DESCRIBE_HARDWARE, None).answer()

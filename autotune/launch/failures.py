@@ -7,7 +7,7 @@ import math
 import signal
 from dataclasses import dataclass
 
-from autotune.launch.node import NodeState, RankState, ranks_of
+from autotune.launch.node_state import NodeState, RankState, ranks_of
 from autotune.launch.workers import describe_exit
 from autotune.spec.record import Failure, FailureKind, Status
 from autotune.spec.units import format_size

@@ -7,21 +7,22 @@ import socket
 import tempfile
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import psutil
 
 from autotune.launch import gpus, host_room
 from autotune.launch.host_use import HostUse
 from autotune.launch.knob_variables import variables_of_knobs
+from autotune.launch.node_state import NodeState, RankState
 from autotune.launch.rank_environment import RankEnvironment
+from autotune.launch.rank_servers import RankServers, variables_of_the_command
 from autotune.launch.workers import Worker, Workers
 from autotune.spec.atomic import write_json
 from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware
 from autotune.spec.rank_files import RankFiles
 from autotune.spec.rates import RatesRequest
-from autotune.spec.record import Failure, RankReport
+from autotune.spec.record import RankReport
 from autotune.spec.survey import SurveyRequest
 from autotune.spec.trial import Trial
 from autotune.spec.workload import Launch
@@ -35,51 +36,6 @@ _CHECK_SECONDS = 0.05  # between two looks at the host's memory, which can grow 
 _EXIT_SECONDS = 60  # for a killed rank to go; its GPU is free only then
 _DYING_SECONDS = 2  # from a kill by the kernel until we hear of it
 _MAX_LOG_BYTES = 1 << 20  # per rank and call, so that a flood of output cannot stall the watch
-# What a fork server imports. A script must be the first to import transformers, so its server stops short of that.
-_PRELOAD = "autotune.training.preload"
-_PRELOAD_FOR_SCRIPTS = calls.RUN_RANK.module
-# Variables of libraries that the scripts' server has not imported. Any other may be read as torch or DeepSpeed loads.
-_READ_AFTER_THE_FORK = ("ACCELERATE_", "PARALLELISM_", "HF_", "TOKENIZERS_", "TRANSFORMERS_", "WANDB_")
-
-
-@dataclass(frozen=True)
-class RankState:
-    """What a node sees of one rank at one moment."""
-
-    rank: int
-    report: RankReport | None
-    exit_code: int | None  # None while it runs, and if we stopped it
-    phase: str | None
-    new_log: bytes
-
-    @property
-    def failure(self) -> Failure | None:
-        """The error that the rank has reported."""
-        return self.report.failure if self.report else None
-
-    @property
-    def has_failed(self) -> bool:
-        """Whether it has reported an error, or has ended without any report."""
-        if self.report:
-            return self.failure is not None
-        return self.exit_code is not None
-
-
-@dataclass(frozen=True)
-class NodeState:
-    """What a node sees of its ranks and of its machine at one moment."""
-
-    ranks: list[RankState]
-    quiet_seconds: float  # since any rank last began a phase
-    host_peak_bytes: int  # the most that the ranks held together
-    host_ran_out: bool
-    lost_its_workers: bool
-    kernel_has_killed: bool = False  # some process for lack of memory, since the ranks started
-
-
-def ranks_of(nodes: list[NodeState]) -> list[RankState]:
-    """Gives the ranks of all nodes, in their order."""
-    return [rank for node in nodes for rank in node.ranks]
 
 
 def host_limit_of(task: Task) -> int | None:
@@ -95,10 +51,9 @@ class Node:
         self._python = ranks.python
         self._gpu_ids = gpus.in_order(gpu_ids, ranks.variables)
         self._environment = ranks.on_node(os.environ, self._gpu_ids)
-        # A fork is unsafe once CUDA is initialised, which importing DeepSpeed can do.
-        self._can_fork = ranks.device == "cpu"
-        self._servers: dict[str | None, Workers] = {}  # by the module that they preload
-        self._build: Worker[None] | None = None
+        self._servers = RankServers(self._environment, ranks.python)
+        self._script = ranks.script
+        self._builds: dict[str, Worker[None]] = {}  # by builder, until their outcome is asked for
         # For the task under way:
         self._workers: Workers
         self._files: RankFiles
@@ -132,21 +87,31 @@ class Node:
         """Says of each of DeepSpeed's ops whether it is built on this machine, or can be."""
         return self._usual_workers().start(calls.DESCRIBE_OPS, hardware).answer()
 
+    def built_ops(self, builders: list[str]) -> list[str]:
+        """Names those of the ops that need no compiler any more on this machine."""
+        return self._usual_workers().start(calls.FIND_BUILT_OPS, builders).answer()
+
+    def start_build(self, builder: str) -> None:
+        """Starts to build an op beside any others, unless that is under way."""
+        if builder not in self._builds:
+            self._builds[builder] = self._usual_workers().start(calls.BUILD_OP, builder)
+
+    def is_building(self) -> bool:
+        """Tells whether any build still runs."""
+        return not all(build.ended.is_set() for build in self._builds.values())
+
     def build_op(self, builder: str, seconds: float) -> bool:
         """Tells after at most `seconds` whether the op is built. Until it is, call again or call `abandon_build`."""
-        build = self._build or self._usual_workers().start(calls.BUILD_OP, builder)
-        if not build.ended.wait(seconds):
-            self._build = build
+        self.start_build(builder)
+        if not self._builds[builder].ended.wait(seconds):
             return False
-        self._build = None
-        build.answer()
+        self._builds.pop(builder).answer()
         return True
 
-    def abandon_build(self) -> None:
-        """Kills the build that is under way, if there is one."""
-        if self._build:
-            self._build.kill()
-            self._build = None
+    def abandon_build(self, builder: str) -> None:
+        """Kills the op's build, if it is under way."""
+        if builder in self._builds:
+            self._builds.pop(builder).kill()
 
     def visible_gpus(self) -> list[str]:
         """Names the GPUs that Ray has given to this node."""
@@ -162,11 +127,10 @@ class Node:
     def start(self, task: Task, ranks: range, rendezvous: str | None) -> None:
         """Starts this node's ranks. Without a `rendezvous` all are here, meet through a file, and open no port."""
         launch = _launch_of(task)
-        variables = _variables_of_the_command(launch)
+        variables = variables_of_the_command(launch)
         if isinstance(task, Trial):
             variables |= variables_of_knobs(task.knobs, self._environment | variables)
-        forks_script = launch is not None and self._can_fork and _can_be_set_after_the_fork(variables)
-        self._workers = self._live_workers(_PRELOAD_FOR_SCRIPTS) if forks_script else self._usual_workers()
+        self._workers = self._servers.serving(variables, is_script=launch is not None)
         self._files = RankFiles(tempfile.mkdtemp(dir=self._workers.scratch))
         write_json(self._files.task, task)
         self._started = time.time()
@@ -188,7 +152,6 @@ class Node:
                 request,
                 environment=variables | {"RANK": str(rank), "LOCAL_RANK": str(local_rank)},
                 log=self._files.log(rank),
-                fresh=launch is not None and not forks_script,
             )
         self._host_use.follow(self._running_pids)
 
@@ -216,16 +179,13 @@ class Node:
         shutil.rmtree(self._files.folder, ignore_errors=True)
         return state
 
-    def _usual_workers(self) -> Workers:
-        return self._live_workers(_PRELOAD if self._can_fork else None)
+    def close(self) -> None:
+        """Ends the fork servers, which otherwise end with this process."""
+        self._servers.close()
 
-    def _live_workers(self, preload: str | None) -> Workers:
-        """Gives the server with this module imported. It is started when first needed, and again if it has died."""
-        if preload in self._servers and not self._servers[preload].is_alive:
-            self._servers.pop(preload).close()
-        if preload not in self._servers:
-            self._servers[preload] = Workers(self._environment, preload, python=self._python)
-        return self._servers[preload]
+    def _usual_workers(self) -> Workers:
+        """Probes and builds use the server of the first task, which so finds it ready."""
+        return self._servers.serving(variables_of_the_command(self._script), is_script=self._script is not None)
 
     def _running_pids(self) -> list[int]:
         return [worker.pid for worker in self._ranks.values() if worker.pid and worker.exit_code is None]
@@ -294,16 +254,6 @@ def _launch_of(task: Task) -> Launch | None:
     if not isinstance(task, Trial):
         return task.launch
     return task.script.launch if task.script else None
-
-
-def _variables_of_the_command(launch: Launch | None) -> dict[str, str]:
-    """The allocator and NCCL read theirs before the script starts. Its PYTHONPATH is added only once it does."""
-    given = launch.environment | launch.secrets if launch else {}
-    return {name: value for name, value in given.items() if name != "PYTHONPATH"}
-
-
-def _can_be_set_after_the_fork(variables: dict[str, str]) -> bool:
-    return all(name.startswith(_READ_AFTER_THE_FORK) for name in variables)
 
 
 def _loopback() -> str:

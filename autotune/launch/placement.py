@@ -21,6 +21,7 @@ from autotune.launch.slot import Slot
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.facts import DeviceKind, Hardware
 from autotune.spec.units import divisors
+from autotune.spec.workload import Launch
 from autotune.worker.host import host_cores
 
 # A run needs one slot, so it waits for that. It takes further slots only if they are free now.
@@ -101,7 +102,7 @@ def plan_layout(nodes: list[Resources], gpus: int | None, cpu_ranks: int, site: 
 
 
 def reserve(
-    layout: Layout, max_slots: int, site: Site, environment: dict[str, str], python: str | None
+    layout: Layout, max_slots: int, site: Site, environment: dict[str, str], python: str | None, script: Launch | None
 ) -> tuple[list[Slot], Hardware]:
     """Reserves slots of one kind of device. Gives them, and the hardware that a trial has in any of them."""
     bundle = _bundle(layout, site)
@@ -110,7 +111,7 @@ def reserve(
         raise RunFailed(
             f"The cluster had no {layout.gpus} devices free within {_FIRST_SLOT_SECONDS} s. Try again later."
         )
-    ranks = RankEnvironment.of(site, layout.device, layout.threads, python, environment)
+    ranks = RankEnvironment.of(site, layout.device, layout.threads, python, environment, script)
     candidates = [_slot(group, layout, functools.partial(_start_nodes, group, bundle, ranks)) for group in groups]
     if layout.device == "cpu" and not gpu_choice.are_hidden(environment):
         _check_no_gpu_is_missed(candidates, site)

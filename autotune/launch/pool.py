@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.launch import gpus as gpu_choice
+from autotune.launch.cores import cores_held
 from autotune.launch.private_ray import make_home, private_environment
 from autotune.launch.sites import note_on_slurm
 from autotune.spec.errors import BadInput, MachineLost
@@ -17,6 +18,7 @@ from autotune.spec.rates import RatesReply, RatesRequest
 from autotune.spec.record import Record
 from autotune.spec.survey import SurveyReply, SurveyRequest
 from autotune.spec.trial import Trial
+from autotune.spec.workload import Launch
 from autotune.worker import processes
 from autotune.worker.host import host_cores
 
@@ -39,6 +41,8 @@ class Pool:
         self.slots = 0
         self.running = 0
         self._cores_per_trial = 0
+        self._ranks_here = 0  # of one trial, on the tuner's machine
+        self._held_cores: dict[int, int] = {}  # by the number of each running trial
         self._address = address
         self._log = log
         self.note = note_on_slurm(address, os.environ)  # for the user
@@ -71,18 +75,34 @@ class Pool:
         """Gives a private Ray another CUDA_VISIBLE_DEVICES than the tuner's. It must come before `connect`."""
         self._ask("choose_gpus", (visible,), lambda: None)
 
-    def reserve(self, max_slots: int, check: Callable[[], None]) -> Hardware:
-        """Takes devices for up to `max_slots` trials side by side, and describes the weakest of them."""
+    def reserve(self, max_slots: int, check: Callable[[], None], script: Launch | None = None) -> Hardware:
+        """Takes devices for up to `max_slots` trials side by side, and describes the weakest of them.
+
+        Meanwhile the nodes import what their ranks will need: for the `script`, or else for our own loop.
+        """
         hardware: Hardware
-        cores_of_slots, hardware = self._ask("reserve", (max_slots,), check)
-        self.slots = len(cores_of_slots)
-        self._cores_per_trial = max(cores_of_slots)
+        shares_of_slots, hardware = self._ask("reserve", (max_slots, script), check)
+        self.slots = len(shares_of_slots)
+        self._cores_per_trial, self._ranks_here = max(shares_of_slots)
         return hardware
 
     @property
     def free_cores(self) -> int:
         """The cores of the tuner's machine that no running trial holds."""
-        return max(0, host_cores() - self.running * self._cores_per_trial)
+        return max(0, host_cores() - sum(self._held_cores.copy().values()))  # dry runs' threads ask too
+
+    def built_ops(self, ops: list[str], check: Callable[[], None]) -> list[str]:
+        """Names those of DeepSpeed's ops that every node has built already."""
+        built: list[str] = self._ask("built_ops", (ops,), check)
+        return built
+
+    def start_builds(self, ops: list[str], check: Callable[[], None]) -> None:
+        """Starts to build these ops side by side. Ask `why_not_built` about each before any trial starts."""
+        self._ask("start_builds", (ops,), check)
+
+    def is_building(self, check: Callable[[], None]) -> bool:
+        """Tells whether a build still runs on any node."""
+        return bool(self._ask("is_building", (), check))
 
     def why_not_built(self, op: str, check: Callable[[], None]) -> str | None:
         """Builds one of DeepSpeed's ops on every node, and says why that failed if it did."""
@@ -108,13 +128,17 @@ class Pool:
         """Starts a trial, whose ranks may stay in one phase for `patience` seconds. Their logs go to `folder`."""
         self._send(("run", (number, trial, folder, patience)))
         self.running += 1
+        self._held_cores[number] = cores_held(trial, self._cores_per_trial, self._ranks_here)
 
     def wait(self, seconds: float) -> Record | None:
         """Gives the record of the next trial to end, or None if none ends within `seconds`."""
         if not self._connection.poll(seconds):
             return None
         self.running -= 1
+        if not self.running:  # an error may come in the place of the record
+            self._held_cores.clear()
         record: Record = self._receive()
+        self._held_cores.pop(record.number, None)
         return record
 
     def cancel(self) -> None:

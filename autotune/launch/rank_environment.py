@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from autotune.launch import gpus
+from autotune.launch.rank_servers import COLD_START
 from autotune.launch.sites import Site
 from autotune.spec.facts import DeviceKind
+from autotune.spec.workload import Launch
 
 # A cluster's nodes have an environment of their own, so only the settings of the training libraries travel there.
 _FORWARDED = ("NCCL_", "PYTORCH_", "TORCH_NCCL_", "CUBLAS_", "CUDNN_", "GLOO_", "HF_", "FI_", "TORCH_EXTENSIONS_DIR")
@@ -20,10 +22,17 @@ class RankEnvironment:
     threads: int
     python: str | None  # the ranks' interpreter, unless it is the one that Ray runs in
     variables: dict[str, str]
+    script: Launch | None = None  # that the ranks are expected to run
 
     @classmethod
     def of(
-        cls, site: Site, device: DeviceKind, threads: int, python: str | None, users: Mapping[str, str]
+        cls,
+        site: Site,
+        device: DeviceKind,
+        threads: int,
+        python: str | None,
+        users: Mapping[str, str],
+        script: Launch | None = None,
     ) -> "RankEnvironment":
         """Takes what may travel from the user's variables. Their own number of threads wins over `threads`."""
         users_threads = users.get("OMP_NUM_THREADS", "")
@@ -31,8 +40,8 @@ class RankEnvironment:
             threads = int(users_threads)
         names = [name for name in users if name not in gpus.OF_THE_NODE]
         if site is Site.CLUSTER:
-            names = [name for name in names if name.startswith(_FORWARDED)]
-        return cls(site, device, threads, python, {name: users[name] for name in names})
+            names = [name for name in names if name.startswith(_FORWARDED) or name == COLD_START]
+        return cls(site, device, threads, python, {name: users[name] for name in names}, script)
 
     def on_node(self, nodes_own: Mapping[str, str], gpu_ids: list[str]) -> dict[str, str]:
         """Gives the ranks' variables on a node that has these variables, and whose actor Ray gave these GPUs."""

@@ -29,6 +29,7 @@ from autotune.spec.rates import RatesReply, RatesRequest
 from autotune.spec.record import Record
 from autotune.spec.survey import SurveyReply, SurveyRequest
 from autotune.spec.trial import Trial
+from autotune.spec.workload import Launch
 from autotune.worker import processes
 
 if TYPE_CHECKING:
@@ -91,19 +92,38 @@ class Driver:
             self._layout = self._wait_for_layout(gpus, cpu_ranks, wait_seconds)
         return self._layout.gpus
 
-    def reserve(self, max_slots: int) -> tuple[list[int], Hardware]:
-        """Takes the slots, and gives the cores that each holds of the tuner's machine, and their hardware."""
+    def reserve(self, max_slots: int, script: Launch | None) -> tuple[list[tuple[int, int]], Hardware]:
+        """Takes the slots. Gives the cores and ranks that each has on the tuner's machine, and their hardware."""
         from autotune.launch.placement import reserve
 
         assert self._layout is not None
-        self._slots, hardware = reserve(self._layout, max_slots, self._site, self._environment, self._python)
+        self._slots, hardware = reserve(self._layout, max_slots, self._site, self._environment, self._python, script)
         for slot in self._slots:
             self._free_slots.put(slot)
-        return [slot.cores_here for slot in self._slots], hardware
+        threads = self._layout.threads
+        return [(slot.cores_here, slot.cores_here // threads) for slot in self._slots], hardware
+
+    def built_ops(self, ops: list[str]) -> list[str]:
+        """Names those of the ops that are built on every node."""
+        import ray
+
+        by_node = ray.get([node.built_ops.remote(ops) for slot in self._slots for node in slot.nodes])
+        return [op for op in ops if all(op in built for built in by_node)]
+
+    def start_builds(self, ops: list[str]) -> None:
+        """Starts to build these ops side by side in every slot."""
+        for slot in self._slots:
+            slot.start_builds(ops)
+
+    def is_building(self) -> bool:
+        """Tells whether a build still runs on any node."""
+        import ray
+
+        return any(ray.get([node.is_building.remote() for slot in self._slots for node in slot.nodes]))
 
     def build(self, op: str) -> str | None:
         """Builds an op in every slot, and says why that failed if it did."""
-        problems = (slot.build(op, self._cancelled) for slot in self._slots)
+        problems = [slot.build(op, self._cancelled) for slot in self._slots]
         return next(filter(None, problems), None)
 
     def describe_ops(self, hardware: Hardware) -> dict[str, str]:

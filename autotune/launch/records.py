@@ -7,7 +7,7 @@ from typing import Any
 from autotune.knobs.families.batch import MICRO_BATCH
 from autotune.knobs.registry import knobs_in
 from autotune.launch.failures import TrialEnd
-from autotune.launch.node import NodeState, ranks_of
+from autotune.launch.node_state import NodeState, ranks_of
 from autotune.spec.data import Config, Phase
 from autotune.spec.rates import RatesReply
 from autotune.spec.record import OUT_OF_MEMORY, RankReport, Record

@@ -13,7 +13,8 @@ import ray
 from autotune.knobs.families.compile import COMPILE
 from autotune.launch import failures
 from autotune.launch.failures import MachineError, SuspectedMachineError, TrialEnd
-from autotune.launch.node import NodeState, Task, host_limit_of, ranks_of
+from autotune.launch.node import Task, host_limit_of
+from autotune.launch.node_state import NodeState, ranks_of
 from autotune.launch.records import make_rates_reply, make_record, make_survey_reply
 from autotune.spec.errors import MachineLost, RunFailed, WorkerKilled, is_full_disk
 from autotune.spec.optimizer_config import ops_needed
@@ -73,8 +74,10 @@ class Slot:
 
     def run(self, number: int, trial: Trial, folder: Path, patience: float, cancelled: threading.Event) -> Record:
         """Builds the ops that a trial needs, runs it, and gives its record. The ranks' logs go to `folder`."""
-        for op in ops_needed(trial.ds_config, trial.knobs) + COMPILE.ops_needed(trial.knobs):
-            problem = self.build(op, cancelled)
+        ops = ops_needed(trial.ds_config, trial.knobs) + COMPILE.ops_needed(trial.knobs)
+        self.start_builds(ops)
+        problems = {op: self.build(op, cancelled) for op in ops}  # all of them, so that none goes on beside a trial
+        for op, problem in problems.items():
             if not problem:
                 continue
             fields = {"number": number, "launched": False, "reason": problem, **trial.record_fields()}
@@ -103,6 +106,12 @@ class Slot:
             return RatesReply(reason=_first_line(error))
         return make_rates_reply(attempt.nodes, failure or attempt.stopped or TrialEnd("ok"))
 
+    def start_builds(self, ops: list[str]) -> None:
+        """Starts to build these ops side by side on every node. `build` gives the outcome of each."""
+        untried = [op for op in ops if op not in self._build_problems]
+        if untried:
+            ray.get([node.start_build.remote(op) for op in untried for node in self.nodes], timeout=_ANSWER_SECONDS)
+
     def build(self, op: str, cancelled: threading.Event) -> str | None:
         """Builds an op on every node, and says why it is not built if it is not. A failed build is not tried again."""
         if op in self._build_problems:
@@ -123,7 +132,7 @@ class Slot:
         if not building:
             self._build_problems[op] = None
             return None
-        ray.get([node.abandon_build.remote() for node in building])
+        ray.get([node.abandon_build.remote(op) for node in building])
         return self._build_problems.get(op, _STOPPED)
 
     def _run_with_retries(self, order: _Order) -> tuple[_Attempt, TrialEnd]:

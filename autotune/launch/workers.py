@@ -14,6 +14,7 @@ from typing import Any, Generic
 from autotune.spec.errors import BadInput, BadKey, RunFailed, WorkerKilled
 from autotune.worker import processes
 from autotune.worker.call import Call, Reply, Request
+from autotune.worker.preloading import Preload
 from autotune.worker.task import answer_file
 
 _CHECK_SECONDS = 0.05  # short enough that Ctrl-C seems to act at once
@@ -79,12 +80,16 @@ def describe_exit(code: int | None) -> str:
 class Workers:
     """This is the handle on a fork server, which starts a worker for each call.
 
-    With `preload`, workers are forked with that module imported. Without, each gets a fresh interpreter. They
+    With `preload`, workers are forked with its modules imported. Without, each gets a fresh interpreter. They
     run in the environment of the interpreter `python`, or else in the tuner's.
     """
 
     def __init__(
-        self, environment: Mapping[str, str], preload: str | None, log: Path | None = None, python: str | None = None
+        self,
+        environment: Mapping[str, str],
+        preload: Preload | None,
+        log: Path | None = None,
+        python: str | None = None,
     ) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="autotune-"))
         self.log = log or self.scratch / "workers.log"
@@ -94,7 +99,7 @@ class Workers:
         self._server, self._connection = processes.start_helper(
             "autotune.worker.fork_server", environment, self.log, python
         )
-        self._connection.send((str(self.scratch), preload))
+        self._connection.send((str(self.scratch), tuple(preload or ())))
         self.is_alive = True
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()

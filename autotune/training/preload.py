@@ -4,7 +4,7 @@ import contextlib
 import importlib
 
 for _module in (
-    "autotune.training.rank",
+    "autotune.training.preload_deepspeed",
     "autotune.training.probes.base_check",
     "autotune.training.probes.capabilities",
     "autotune.training.probes.factory",
@@ -17,7 +17,6 @@ for _module in (
     "autotune.training.workloads.preference",
     "autotune.training.workloads.replay",
     "deepspeed.module_inject.auto_ep_layer",
-    "deepspeed.runtime.zero.muon.muon_optimizer",  # every engine imports it, and with it torch's compiler
     "transformers.models.auto.modeling_auto",
     "transformers.models.llama.modeling_llama",  # any model will do: it pulls in what they all share
 ):

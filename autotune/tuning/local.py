@@ -18,12 +18,13 @@ from autotune.spec.errors import BadInput
 from autotune.spec.facts import ModelFacts
 from autotune.spec.workload import Command, Launch
 from autotune.worker import calls
+from autotune.worker.preloading import Preload
 
 
 def local_workers(log: Path | None = None, python: str | None = None) -> Workers:
     """Starts the fork server for probes and dry runs. Its workers see no GPU."""
     environment = {**os.environ, **gpus.showing([]), "DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
-    return Workers(environment, "autotune.dryrun.preload", log, python)
+    return Workers(environment, Preload(("autotune.dryrun.preload",)), log, python)
 
 
 @contextlib.contextmanager

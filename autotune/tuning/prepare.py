@@ -2,15 +2,13 @@
 
 import shlex
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.inputs.command.script_job import surveyed
 from autotune.inputs.command.words import words_to_store
 from autotune.inputs.inputs import Inputs
-from autotune.knobs.build import build_config
-from autotune.knobs.families.offload import OFFLOAD_OPTIMIZER
-from autotune.knobs.families.zero import ZERO_STAGE
 from autotune.knobs.space import Space
 from autotune.launch.estimator import Estimator
 from autotune.launch.pool import Pool
@@ -18,11 +16,11 @@ from autotune.report.progress import Progress
 from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.machine_warnings import machine_warnings
-from autotune.spec.optimizer_config import ADAM_BUILDERS, ops_needed
 from autotune.spec.setup import Setup
 from autotune.spec.workload import Command, Launch, Origin
 from autotune.store.run_folder import RunFolder
 from autotune.tuning import measuring, survey
+from autotune.tuning.building import Builds
 from autotune.tuning.dry_route import with_dry_route
 from autotune.tuning.earlier_workload import with_note_on_workload
 from autotune.tuning.local import in_environment, probe, read_launch
@@ -51,20 +49,22 @@ class Preparation:
         else:
             ranks = self._connect(inputs.job.gpus, cpu_ranks, is_rejoining)
             inputs.check_batch(ranks)
-            inputs = in_environment(inputs, self.estimator.workers, place.python, self.check)
-            facts = probe(self.estimator.workers, inputs, self.check)
-            hardware = self._reserve(inputs)
-        space = inputs.space(inputs.setup(facts, hardware, ranks, hardware.count))
+            inputs, facts, hardware = self._probe_while_reserving(inputs, place)
+
+        def space_of(tried: Inputs) -> Space:
+            return tried.space(tried.setup(facts, hardware, ranks, hardware.count))
+
+        space = space_of(inputs)
         _check_installed(space)
-        broken_ops = self._unbuildable_ops(space)
+        builds = Builds(self.pool, self.progress.say, self.check)
+        builds.begin(space)
+        if inputs.script:
+            inputs = with_dry_route(inputs, space_of, self.estimator)
+            space = space_of(inputs)
+        broken_ops = builds.finish(space, self.estimator)
         if broken_ops:
             hardware = hardware.model_copy(update={"broken_ops": broken_ops})
-            space = inputs.space(inputs.setup(facts, hardware, ranks, hardware.count))
-        if inputs.script:
-            inputs = with_dry_route(
-                inputs, lambda tried: tried.space(tried.setup(facts, hardware, ranks, hardware.count)), self.estimator
-            )
-            space = inputs.space(inputs.setup(facts, hardware, ranks, hardware.count))
+            space = space_of(inputs)
         if hardware.device in measuring.MEASURED_DEVICES:
             self.progress.say("Measuring the GPUs' matrix products, collectives and copies from the host.")
             logs = self.folder.log("rates")
@@ -75,18 +75,39 @@ class Preparation:
     def resume(self, inputs: Inputs, stored: Setup, is_rejoining: bool) -> Space:
         """Prepares a run that has trials already. It keeps its stored setup and its stored space."""
         ranks = stored.dims.ranks
-        if stored.script:
-            self._choose_gpus(inputs, stored.script.launch)
+        launch = stored.script.launch if stored.script else None
+        if launch:
+            self._choose_gpus(inputs, launch)
         self._connect(ranks, ranks, is_rejoining)
-        self._check_same_machine(stored.hardware, self._reserve(inputs))
+        self._check_same_machine(stored.hardware, self._reserve(inputs, launch, self.check))
         stored = with_note_on_workload(stored, inputs, self.estimator)
         space = stored_space(self.folder, stored) or inputs.space(stored)
         _check_installed(space)
         save_space(self.folder, space)  # a run that was made on a service comes home without one
         return space
 
-    def _reserve(self, inputs: Inputs) -> Hardware:
-        hardware = self.pool.reserve(min(_MAX_SLOTS, inputs.job.trials or _MAX_SLOTS), self.check)
+    def _probe_while_reserving(self, inputs: Inputs, place: TrainingPlace) -> tuple[Inputs, ModelFacts, Hardware]:
+        """Both wait for a fork server to import torch, so they go on side by side."""
+
+        def probed() -> tuple[Inputs, ModelFacts]:
+            found = in_environment(inputs, self.estimator.workers, place.python, self.check)
+            return found, probe(self.estimator.workers, found, self.check)
+
+        def check_both() -> None:
+            self.check()
+            if probing.done():
+                probing.result()
+
+        with ThreadPoolExecutor(1) as beside:
+            probing = beside.submit(probed)
+            try:
+                hardware = self._reserve(inputs, None, check_both)
+            finally:
+                found, facts = probing.result()  # a fault of the job says more than the devices' failure
+        return found, facts, hardware
+
+    def _reserve(self, inputs: Inputs, script: Launch | None, check: Callable[[], None]) -> Hardware:
+        hardware = self.pool.reserve(min(_MAX_SLOTS, inputs.job.trials or _MAX_SLOTS), check, script)
         for warning in machine_warnings(hardware):
             self.progress.say(warning)
         return hardware
@@ -107,7 +128,7 @@ class Preparation:
         if launch.gpus and job.gpus and launch.gpus != job.gpus:
             self.progress.say(f"Trials have {job.gpus} ranks, as --gpus says, where the command has {launch.gpus}.")
         ranks = self._connect(job.gpus or launch.gpus, cpu_ranks, is_rejoining)
-        hardware = self._reserve(inputs)
+        hardware = self._reserve(inputs, launch, self.check)
         self.progress.say(survey.WARNING)
         logs = self.folder.log("survey")
         script = survey.survey_script(
@@ -134,16 +155,6 @@ class Preparation:
         else:
             self.pool.choose_gpus(launch.visible_gpus)
 
-    def _unbuildable_ops(self, space: Space) -> list[str]:
-        needed = ops_to_build_first(space)
-        if needed:
-            self.progress.say("Building DeepSpeed's optimizers, which takes a few minutes the first time.")
-        broken = [op for op in needed if self.pool.why_not_built(op, self.check)]
-        # What breaks one of the two Adams, such as the wrong nvcc, usually breaks the other.
-        if any(op in ADAM_BUILDERS for op in broken):
-            broken += [op for op in ADAM_BUILDERS if op not in needed and self.pool.why_not_built(op, self.check)]
-        return broken
-
     def _check_same_machine(self, before: Hardware, now: Hardware) -> None:
         old = {"device": before.name} | before.versions
         new = {"device": now.name} | now.versions
@@ -159,14 +170,3 @@ def _check_installed(space: Space) -> None:
     missing = space.why_not_installed()
     if missing:
         raise BadInput(f"{missing}.")
-
-
-def ops_to_build_first(space: Space) -> list[str]:
-    """Names the ops for which the space must know now whether another optimizer has to stand in."""
-    candidates = [space.baseline]
-    if not space.setup.on_cpu:
-        candidates.append(space.nearest({ZERO_STAGE.name: 3, OFFLOAD_OPTIMIZER.name: "cpu"}))
-    needed = []
-    for knobs in candidates:
-        needed += ops_needed(build_config(space.setup, knobs), knobs)
-    return list(dict.fromkeys(needed))

@@ -30,6 +30,7 @@ _MAX_PEAK_IN_STATES = 10  # the job's activations are small, so a higher reading
 
 def build_adams(pool: Pool) -> dict[str, Check]:
     """Builds both of DeepSpeed's Adams, and gives how it went by builder. A run can do without them."""
+    pool.start_builds([_FUSED_ADAM, _CPU_ADAM], lambda: None)
     checks = {}
     for op, name in {_FUSED_ADAM: "fused Adam", _CPU_ADAM: "the CPU Adam of offload"}.items():
         problem = pool.why_not_built(op, lambda: None)

@@ -54,6 +54,7 @@ CATCH_LAUNCH: Call[CatchRequest, Caught | None] = Call(
     "catch_launch", "autotune.launch.catch.watcher", CatchRequest, cast(type[Caught | None], Caught | None)
 )
 BUILD_OP: Call[str, None] = Call("build_op", "autotune.training.compat.ops", str, NoneType)
+FIND_BUILT_OPS = Call("find_built_ops", "autotune.training.compat.ops", list[str], list[str])
 DESCRIBE_OPS = Call("describe_ops", "autotune.training.compat.ops", Hardware, dict[str, str])
 DRY_RUN = Call("dry_run", "autotune.dryrun.rank", DryRequest, DryRank)
 SERVE_SCRIPT: Call[ScriptStart, None] = Call("serve_script", "autotune.dryrun.script.serve", ScriptStart, NoneType)

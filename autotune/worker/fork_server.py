@@ -1,7 +1,8 @@
-"""A helper that imports torch once and forks a process per task. It kills them all when its owner goes."""
+"""A helper that imports torch once and forks a process per task. It kills them all when its owner goes.
 
-import gc
-import importlib
+An import cannot be undone. So a child imports and serves, and if it imported too much, another takes its place.
+"""
+
 import os
 import shutil
 import signal
@@ -12,8 +13,10 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from autotune.worker import processes, task
+from autotune.worker.preloading import Preload, import_for_forks
 
 _REAP_SECONDS = 0.02  # the longest that the end of a task goes unnoticed
+_TOO_FAR = 100  # a server that imported too much exits with this, plus the number of modules that were safe
 
 
 class Start(NamedTuple):
@@ -28,7 +31,7 @@ class Start(NamedTuple):
 def main() -> None:
     """Serves the owner until it goes, and then leaves no process and no scratch file behind."""
     connection = processes.helper_connection()
-    scratch, preload = connection.recv()
+    scratch, preload = connection.recv()  # as plain data
 
     def leave(*_: object) -> NoReturn:
         processes.kill_descendants()
@@ -39,8 +42,10 @@ def main() -> None:
     processes.die_with_parent(signal.SIGTERM)
     processes.adopt_orphans()
     try:
-        is_preloaded = bool(preload) and _import_for_forks(preload)
-        _serve(connection, always_fresh=not is_preloaded)
+        if preload:
+            _supervise(connection, Preload(*preload))
+        else:
+            _serve(connection, always_fresh=True)
     except (EOFError, ConnectionError):  # the owner has gone
         pass
     except Exception:
@@ -49,18 +54,34 @@ def main() -> None:
         leave()
 
 
-def _import_for_forks(module: str) -> bool:
-    """Tells whether the import worked. If not, each task meets the broken library itself, and reports its error."""
-    gc.disable()
-    try:
-        importlib.import_module(module)
-    except Exception:
-        traceback.print_exc()
-        return False
-    finally:
-        gc.freeze()  # or every child's collector would walk, and so copy, all of these objects
-        gc.enable()
-    return True
+def _supervise(connection: Connection, preload: Preload) -> None:
+    """Has a child serve with as many of the modules as are safe. Both return from here when their work is over."""
+    while pid := os.fork():
+        exit_code = _exit_code_of(pid)
+        if exit_code < 0:
+            _die_by(signal.Signals(-exit_code))
+        if exit_code < _TOO_FAR:
+            return
+        preload = preload._replace(modules=preload.modules[: exit_code - _TOO_FAR])
+    processes.die_with_parent(signal.SIGTERM)
+    processes.adopt_orphans()
+    safe_modules = import_for_forks(preload)
+    if safe_modules < len(preload.modules):
+        os._exit(_TOO_FAR + safe_modules)  # which also gives back whatever it holds of a GPU
+    _serve(connection, always_fresh=False)
+
+
+def _exit_code_of(pid: int) -> int:
+    _, status = os.waitpid(pid, 0)
+    return os.waitstatus_to_exitcode(status)
+
+
+def _die_by(number: signal.Signals) -> None:
+    """Ends as the child did, so that the owner learns how. The logs stay, for it to read."""
+    processes.kill_descendants()
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
 
 
 def _serve(connection: Connection, always_fresh: bool) -> None:

@@ -42,13 +42,24 @@ def describe_ops(hardware: Hardware) -> dict[str, str]:
     }
     states = {}
     for name, can_build in buildable.items():
-        if installed_ops.get(name) or any(Path(_get_build_directory(name, verbose=False)).glob("*.so")):
+        if _is_built(name):
             states[name] = "built"
         elif can_build:
             states[name] = "is built when first needed"
         else:
             states[name] = "cannot be built here"
     return states
+
+
+@calls.FIND_BUILT_OPS.answered_by
+def find_built_ops(builder_names: list[str]) -> list[str]:
+    """Names those of the builders whose op is built already."""
+    builders = {name: get_accelerator().create_op_builder(name) for name in builder_names}
+    return [name for name, builder in builders.items() if builder and _is_built(builder.name)]
+
+
+def _is_built(op_name: str) -> bool:
+    return bool(installed_ops.get(op_name)) or any(Path(_get_build_directory(op_name, verbose=False)).glob("*.so"))
 
 
 def remove_if_stale(path: str) -> None:
