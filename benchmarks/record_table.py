@@ -15,11 +15,12 @@ from pathlib import Path
 
 import yaml
 from harness import open_harness
+from table import RECORDED_ACCUMULATION
 
 from autotune.knobs.build import build_trial
 from autotune.spec.trial import TrialLength
 
-LENGTH = TrialLength(most_accumulation=4)
+LENGTH = TrialLength(most_accumulation=RECORDED_ACCUMULATION)
 PASSES = (None, None, 24, 24, 12, 12, 12, 6, 6, 6)  # how many of the fastest run in each
 
 

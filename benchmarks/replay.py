@@ -1,26 +1,27 @@
-"""Our search against plain TPE and random search, on the recorded tables with their measured noise.
+"""The informed sampler against Optuna's TPE and random search, on the recorded tables with their measured noise.
 
-The score is the trial time until a config within 5% of the table's best has run. All three start with the baseline
-and get short accumulation. TPE is told of out-of-memory trials as a constraint, and its repeats cost nothing.
+The score is all the time until a config within 5% of the table's best has run: trials, and dry runs on one core. Every
+sampler goes through the product's own search, so all start with the baseline, have slow trials stopped early, are told
+of constraints, and pay nothing for drawing a config again. The plain rivals make no dry runs.
 """
 
 import argparse
-import itertools
-import random
 import statistics
-import warnings
 
 import optuna
 import pandas as pd
-from table import FOLDER, SHORT_ACCUMULATION, Replay, Table
+from table import FOLDER, Replay, Table
 
-from autotune.knobs.build import build_trial
 from autotune.search.confirm import Confirmation
-from autotune.search.study import observation_of
-from autotune.spec.trial import TrialLength
+from autotune.spec.estimate import NoEstimate
 
 NEAR = 0.95
-MAX_TPE_ASKS = 600
+METHODS = {  # by name: what makes its sampler from a seed, and whether it has dry runs
+    "informed": (lambda seed: "informed", True),
+    "plain TPE": (lambda seed: optuna.samplers.TPESampler(seed=seed), False),
+    "--sampler tpe": (lambda seed: "tpe", True),
+    "plain random": (lambda seed: "random", False),
+}
 
 
 class Reached(Exception):
@@ -34,82 +35,57 @@ class Racing(Replay):
             raise Reached
 
 
-def run_whole(replay, knobs):
-    replay.start(0, build_trial(replay.table.setup, knobs, TrialLength(most_accumulation=SHORT_ACCUMULATION)))
-    return replay.wait(0)
-
-
-def ours(replay, seed):
-    replay.search(trials=len(replay.table.rows), seed=seed, confirm=False)
-
-
-def plain_tpe(replay, seed):
-    space, seen = replay.table.space, {}
-    searched = {name: values for name, values in space.values.items() if len(values) > 1}
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
-    study.enqueue_trial({name: space.baseline[name] for name in searched})
-    for _ in range(MAX_TPE_ASKS):
-        trial = study.ask()
-        knobs = space.nearest({name: trial.suggest_categorical(name, values) for name, values in searched.items()})
-        if (identity := space.identity(knobs)) not in seen:
-            seen[identity] = observation_of(run_whole(replay, knobs))
-        trial.set_constraint("fits", seen[identity].violation)
-        study.tell(trial, seen[identity].speed)
-
-
-def random_search(replay, seed):
-    others = [row["knobs"] for row in replay.table.rows.values() if row["knobs"] != replay.table.space.baseline]
-    for knobs in itertools.chain([replay.table.space.baseline], random.Random(seed).sample(others, len(others))):
-        run_whole(replay, knobs)
-
-
 def race(table, method, seed):
     replay, reached = Racing(table, seed), False
+    make_sampler, has_dry_runs = METHODS[method]
+    if not has_dry_runs:
+        replay.estimate = lambda setup, knobs: NoEstimate("this rival makes none")
     try:
-        method(replay, seed)
+        replay.search(trials=len(table.rows), seed=seed, confirm=False, sampler=make_sampler(seed))
     except Reached:
         reached = True
     return {
-        "method": method.__name__,
-        "trial s": replay.trial_seconds,
+        "method": method,
+        "s": replay.seconds,
+        "of which dry runs": replay.dry_seconds,
         "trials": len(replay.history),
-        "dry-run s": replay.dry_seconds,
         "reached": reached,
     }
 
 
 def unattended(table, seed):
-    """With no budget given: where it stops by itself, and what it answers."""
-    replay = Replay(table, seed)
-    advisor, records, _ = replay.search(seed=seed)
+    """With no budget given: what it launches before it stops by itself, and what it answers."""
+    advisor, records, _ = Replay(table, seed).search(seed=seed)
     winner = Confirmation(advisor.space, records).winner().found
-    return sum(r.launched and r.purpose == "search" for r in records), table.share_of_best(winner.knobs)
+    return sum(record.launched and not record.confirms for record in records), table.share_of_best(winner.knobs)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=sorted(path.stem for path in FOLDER.glob("*.json")))
+    parser.add_argument("--methods", nargs="+", default=list(METHODS))
     parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--first-seed", type=int, default=1000, help="the search was designed on those below 1000")
     arguments = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    warnings.simplefilter("ignore")
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for name in arguments.tables:
-        table, seeds = Table(name), range(arguments.seeds)
+        table = Table(name)
         shares = [table.share_of_best(row["knobs"]) for row in table.rows.values()]
         near, median = sum(share >= NEAR for share in shares), statistics.median(filter(None, shares))
         print(f"\n{name}: {len(shares)} configs, {shares.count(0)} do not fit, {near} within 5% of the best")
         print(
             f"median config {median:.0%}; noise {table.between_runs:.0%} between runs, {table.within_runs:.0%} within"
         )
-        rows = [race(table, method, seed) for method in (ours, plain_tpe, random_search) for seed in seeds]
+        rows = [race(table, method, seed) for method in arguments.methods for seed in seeds]
         results = pd.DataFrame(rows).groupby("method", sort=False)
-        means = results.mean().assign(**{"median trial s": results["trial s"].median()})
+        means = results.mean().assign(**{"median s": results["s"].median()})
         print(means.round(2).to_string())
-        ratios = means.loc["ours"] / means.loc["plain_tpe"]
-        print(f"ours over plain TPE: {ratios['trial s']:.2f} by means, {ratios['median trial s']:.2f} by medians")
-        trials, answers = zip(*(unattended(table, seed) for seed in seeds), strict=True)
+        if "plain TPE" in means.index:
+            ratios = means.loc["informed"] / means.loc["plain TPE"]
+            print(f"informed over plain TPE: {ratios['s']:.2f} by means, {ratios['median s']:.2f} by medians")
+        launches, answers = zip(*(unattended(table, seed) for seed in seeds), strict=True)
         print(
-            f"with no budget: stops after {statistics.fmean(trials):.1f} trials, and answers with "
+            f"with no budget: stops after {statistics.fmean(launches):.1f} launches, and answers with "
             f"{statistics.fmean(answers):.0%} of the best speed on average, {min(answers):.0%} at worst"
         )
 

@@ -12,14 +12,16 @@ from autotune.inputs.space_file import read_space
 from autotune.knobs.space import Space
 from autotune.search.advisor import Advisor
 from autotune.search.budget import Budget
-from autotune.search.confirm import Confirmation
-from autotune.search.loop import SHORT_ACCUMULATION, Search
+from autotune.search.course import Course
+from autotune.search.loop import Search
 from autotune.search.trials import Trials
 from autotune.spec.estimate import Estimate
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
+from autotune.spec.trial import TrialLength
 
 FOLDER = Path(__file__).parents[1] / "trials/tables"
+RECORDED_ACCUMULATION = 4  # the most micro steps in an update of a table's trials
 
 
 class Table:
@@ -49,13 +51,17 @@ class Table:
 class Replay:
     """A `Runner`, and the dry runs beside it."""
 
-    slots = free_cores = 1
+    slots = 1
 
     def __init__(self, table, seed):
         self.table, self._generator = table, random.Random(seed)
         self.trial_seconds = self.dry_seconds = 0.0
         self.history = []  # after each launched trial: its knobs, and both clocks
         self._record = None
+
+    @property
+    def free_cores(self):
+        return 0 if self._record else 1
 
     def estimate(self, setup, knobs):
         row = self.table.row(knobs)
@@ -83,20 +89,26 @@ class Replay:
     def skip(self, trial, record):
         pass
 
-    def search(self, trials=None, seconds=None, seed=0, earlier=None, confirm=True):
+    @property
+    def seconds(self):
+        """All the time so far. On CPU ranks dry runs and trials take turns, and dry runs are counted on one core."""
+        return self.trial_seconds + self.dry_seconds
+
+    def search(self, trials=None, seconds=None, seed=0, earlier=None, confirm=True, sampler="informed"):
         """The product's own search and confirmation. Gives the advisor, the records, and why the search ended."""
         space = Space(self.table.setup.model_copy(update={"seed": seed}), {}, {}, {})
         space.values, space.pins = self.table.space.values, self.table.space.pins
-        advisor, records = Advisor(space, self.estimate, lambda: 1, earlier), []
-        ledger = Trials(self, Budget(trials, seconds, lambda: self.trial_seconds), records, lambda record: None)
-        reason = Search(advisor, ledger).run()
-        while confirm and (trial := Confirmation(space, records).next_trial()):
-            ledger.run(trial)
+        advisor = Advisor(
+            space, self.estimate, lambda: self.free_cores, earlier, sampler=sampler, clock=lambda: self.seconds
+        )
+        records = []
+        ledger = Trials(self, Budget(trials, seconds, lambda: self.seconds), records, lambda record: None)
+        reason = (Course if confirm else Search)(advisor, ledger).run()
         return advisor, records, reason
 
     def _train(self, row, trial):
         table, length, timed = self.table, trial.length, []
-        recorded_share = min(1, SHORT_ACCUMULATION / trial.accumulation)
+        recorded_share = min(1, RECORDED_ACCUMULATION / trial.accumulation)
         share = trial.accumulation_run / trial.accumulation
         runs = row["runs"]
         start_up = statistics.median(run["seconds"] - run["training_seconds"] for run in runs)
@@ -107,12 +119,16 @@ class Replay:
         while not (length.is_enough(timed, sum(timed) * share) or length.is_too_slow(timed)):
             timed.append(level * self._generator.lognormvariate(0, table.within_runs))
         speeds = [trial.tokens_per_update / seconds for seconds in timed]
-        training = max(0, warm_up) * share / recorded_share + sum(timed) * share
+        checked = length.checked_updates * trial.check_accumulation / trial.accumulation
+        whole_warm_up_updates = checked + (length.warm_up - length.checked_updates) * share
+        training = max(0, warm_up) * whole_warm_up_updates / (TrialLength().warm_up * recorded_share)
+        training += sum(timed) * share
         return {
             "status": "slow" if length.is_too_slow(timed) else "ok",
             "tokens_per_s": statistics.median(speeds),
             "tokens_per_s_spread": statistics.stdev(speeds) if len(speeds) > 1 else None,
             "update_seconds": timed,
+            "extrapolated": share < 1,
             "training_seconds": training,
             "seconds": start_up + training,
             "losses": [6.0, 5.0],  # a table holds no losses, so all its configs agree

@@ -18,13 +18,15 @@ import autotune
 from autotune.knobs.build import build_trial
 from autotune.knobs.registry import describe
 from autotune.spec.units import divisors
+from autotune.training.compat.torch_api import cpu_has_bf16
 from autotune.tuning.demo import MODEL
 
 RANKS, SEQ_LEN, GLOBAL_BATCH, ROUNDS, FIRST_TRIALS = 2, 128, 16, 5, 2
-JOB = {"model": MODEL, "seq_len": SEQ_LEN, "global_batch": GLOBAL_BATCH, "precision": "bf16"}
+PRECISION = "bf16" if cpu_has_bf16() else "fp32"  # the machine's best, for both tuners
+JOB = {"model": MODEL, "seq_len": SEQ_LEN, "global_batch": GLOBAL_BATCH, "precision": PRECISION}
 THEIR_CONFIG = {
     "optimizer": {"type": "AdamW", "params": {"lr": 5e-5, "torch_adam": True, "fused": True}},
-    "bf16": {"enabled": True},
+    "bf16": {"enabled": PRECISION == "bf16"},
     "train_micro_batch_size_per_gpu": "auto",
     "zero_optimization": {"stage": "all"},
     "autotuning": {"enabled": True, "max_train_batch_size": GLOBAL_BATCH},
@@ -35,7 +37,7 @@ def run_theirs(folder):
     (folder / "ds.json").write_text(json.dumps(THEIR_CONFIG))
     script = Path(__file__).resolve().with_name("autotuned_script.py")
     command = ["deepspeed", "--autotuning", "tune", f"--num_gpus={RANKS}", script, "--deepspeed_config", "ds.json"]
-    command += ["--model", json.dumps(MODEL), "--seq-len", str(SEQ_LEN)]
+    command += ["--model", json.dumps(MODEL), "--seq-len", str(SEQ_LEN), "--precision", PRECISION]
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "LOCAL_SIZE": str(RANKS), "OMP_NUM_THREADS": "1"}
     started = time.time()
@@ -63,6 +65,8 @@ def main():
         started = time.time()
         result = autotune.tune(**JOB, gpus=RANKS, out=f"{folder}/run").to_dict()
         our_seconds = time.time() - started
+    ours = [record for record in result["trials"] + result["confirmation"] if record["launched"]]
+    print(f"ours: {our_seconds:.0f} s, {len(ours)} launches, in {PRECISION}. It ended because {result['reason']}.")
     first = [trial for trial in result["trials"][1:] if trial["status"] == "ok"][:FIRST_TRIALS]
     with open_harness(RANKS) as harness:
         their_space, our_space = harness.space(**JOB, base=at_our_global_batch(config)), harness.space(**JOB)

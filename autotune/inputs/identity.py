@@ -11,6 +11,7 @@ import re
 from autotune.inputs.command.words import secret_words
 from autotune.inputs.job import Job
 from autotune.inputs.own_code import own_code_digest
+from autotune.inputs.sampler import sampler_name
 from autotune.inputs.space_file import space_name
 from autotune.knobs.knob import Listing
 from autotune.knobs.registry import is_optional
@@ -49,7 +50,8 @@ _HASHED = "hashed:"  # stands before the hash that is stored for a secret
 def identity_of(job: Job, model: Config, base: Config, listing: Listing, code_digest: str | None) -> Config:
     """Gives the job's identity as plain JSON data. A key that came after the first release counts only if it is set."""
     first_keys = job.model_dump(include=_FIRST_KEYS)
-    later_keys = job.model_dump(exclude=_FIRST_KEYS | _FREE_KEYS | _CONTENT_KEYS, exclude_defaults=True)
+    named = job.model_copy(update={"sampler": sampler_name(job.sampler)})
+    later_keys = named.model_dump(exclude=_FIRST_KEYS | _FREE_KEYS | _CONTENT_KEYS, exclude_defaults=True)
     code = code_digest or own_code_digest(job, model)
     content = {"model": model, "base": base, "space": _space_identity(job.space, listing), "code": code}
     return dict(json.loads(json.dumps(first_keys | later_keys | content, default=str)))

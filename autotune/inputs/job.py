@@ -8,11 +8,13 @@ from autotune.inputs import job_values as values
 from autotune.inputs import task_values
 from autotune.inputs.job_key import DRY_RUNS, JOB_COMMANDS, RUN, SEARCHES, Key
 from autotune.inputs.other_formats import has_other_format
+from autotune.inputs.sampler import SamplerOrName
 from autotune.inputs.validation import PlaceOfKey, validated, with_plain_keys
 from autotune.predict.gpus import split_count
 from autotune.spec.data import Config, Data
 from autotune.spec.errors import BadInput
 from autotune.spec.optimizers import ALGORITHMS
+from autotune.spec.samplers import INFORMED, SAMPLERS
 from autotune.spec.workload import Factory
 
 _KEYS_THAT_NAME_FILES = ("model", "base", "space")
@@ -180,6 +182,14 @@ class Job(Data):
         values.Seconds | None,
         Key("Deadline for everything, like 30m or 01:30:00.", "DURATION", commands=(*JOB_COMMANDS, "sweep")),
     ] = None
+    sampler: Annotated[
+        SamplerOrName,
+        Key(
+            "Who chooses the trials: dry runs corrected by trials, or Optuna's TPE or chance.",
+            "|".join(SAMPLERS),
+            commands=RUN,
+        ),
+    ] = INFORMED
     trial_timeout: Annotated[
         values.Seconds | None,
         Key("A trial with no progress for this long is hung.", "DURATION", commands=RUN),
@@ -262,6 +272,8 @@ def laid_over(below: Job, above: Job) -> Job:
 
 def job_content(job: Job) -> Config:
     """Gives the job as JSON that `parse_job` reads back. A model that is a function travels apart."""
+    if not isinstance(job.sampler, str):
+        raise BadInput(f"sampler: an object cannot be sent to a service. Give one of {', '.join(SAMPLERS)}.")
     left_out = {"batches", "loss"}
     if callable(job.model):
         left_out.add("model")

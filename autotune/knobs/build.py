@@ -61,7 +61,7 @@ def _length_for(script: Script | None, length: TrialLength) -> TrialLength:
     changes: Config = {}
     if survey and survey.lengths_vary:  # whole updates, and always as many, so that all trials time the same tokens
         changes["least_timed"] = changes["most_timed"] = _UPDATES_OF_VARYING_LENGTH
-        changes["most_accumulation"] = None
+        changes["most_accumulation"] = changes["ample_seconds"] = None
     if survey and survey.sets_accumulation:
         changes["most_accumulation"] = None
     return length.model_copy(update=changes)

@@ -67,12 +67,16 @@ class Space:
         """Gives every candidate once. There can be millions."""
         return self._completions({}, list(self.values))
 
-    def neighbours(self, candidate: Candidate) -> Iterator[Candidate]:
-        """Gives the candidates one step away in one knob. The steps that usually buy speed with memory come first."""
+    def neighbours(self, candidate: Candidate, has_room: bool = False) -> Iterator[Candidate]:
+        """Gives the candidates one step away in one knob. The steps that usually buy speed with memory come first.
+
+        For a candidate that `has_room`, the steps back are left out.
+        """
         for is_towards_speed in (True, False):
             for name, value in candidate.items():
                 choices = self.choices(name, candidate)
-                if value not in choices:
+                is_a_step_back = KNOBS[name].is_ordered and not is_towards_speed
+                if value not in choices or (has_room and is_a_step_back):
                     continue
                 for other in KNOBS[name].neighbours(value, choices, is_towards_speed):
                     if other != value:

@@ -16,7 +16,7 @@ from autotune.spec.record import Record
 from autotune.spec.units import format_duration
 
 _COLOURS = {"ok": "green", "oom": "yellow", "host_oom": "yellow", "slow": "cyan", "interrupted": "dim"}
-_PURPOSES = {"search": "", "confirm": "confirming ", "check": "checking "}
+_PURPOSES = {"search": "", "repeat": "again ", "confirm": "confirming ", "check": "checking "}
 _MAX_RESULT_LENGTH = 160  # characters; a failure's reason can be long, and the report has all of it
 
 

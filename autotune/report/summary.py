@@ -185,7 +185,7 @@ def _against_baseline(outcome: Outcome, best: Best) -> str:
     name = _baseline_name(outcome)
     gain = outcome.speed_up
     if baseline and baseline.knobs == best.knobs:
-        return f"which is {name}: nothing clearly beat it"
+        return f"which is {name}: {why_the_baseline_stays(outcome, best)}"
     if gain:
         return f"{gain.ratio:.2f}x the speed of {name} (95% interval {gain.low:.2f} to {gain.high:.2f})"
     if not baseline:
@@ -197,6 +197,14 @@ def _against_baseline(outcome: Outcome, best: Best) -> str:
     if baseline.status == "invalid":
         return f"where {name} cannot run"
     return f"where {name} did not train properly ({baseline.status})"
+
+
+def why_the_baseline_stays(outcome: Outcome, best: Best) -> str:
+    """Says that nothing beat the baseline only where something else has been measured."""
+    others = [record for record in outcome.trials if record.launched and record.number != best.number]
+    if any(record.trained for record in others):
+        return "nothing clearly beat it"
+    return "no other config trained" if any(record.finished for record in others) else "no other config was measured"
 
 
 def _memory(best: Best, setup: Setup) -> list[str]:
@@ -263,6 +271,10 @@ def _checks(outcome: Outcome, best: Best) -> list[str]:
             confirmed += ", and gathered its weights for saving"
     else:
         confirmed = "not confirmed"
+        if best.fit_shown_at and best.accumulation and best.fit_shown_at < best.accumulation:
+            confirmed += (
+                f": its fit was shown at {best.fit_shown_at:,} of an update's {best.accumulation:,} micro steps"
+            )
     lines = [confirmed, f"same model: {best.same_model}"]
     if best.live.get("attention_kernel"):
         lines.append(f"attention kernel that ran: {best.live['attention_kernel']}")

@@ -4,6 +4,7 @@ from typing import Literal
 
 from autotune.export.command.steps import script_steps
 from autotune.knobs.build import build_config
+from autotune.knobs.families.compile import COMPILE
 from autotune.knobs.space import Space
 from autotune.knobs.steps import factory_steps, outside_config
 from autotune.predict import fit
@@ -11,6 +12,7 @@ from autotune.search.advisor import Advisor
 from autotune.search.agreement import disagreement, note_on_disagreement, without_dry_runs
 from autotune.search.confirm import Confirmation, standing_confirmation
 from autotune.search.contender import Contender
+from autotune.search.crashes import Crashes
 from autotune.search.earlier_answer import earlier_effects
 from autotune.search.effects import alternatives, front, knob_effects
 from autotune.search.verdict import notes_on_retries
@@ -23,6 +25,11 @@ from autotune.spec.record import Record
 from autotune.spec.setup import Setup
 from autotune.spec.stop import StopCause, StopReason
 from autotune.spec.units import format_size
+
+_COMPILE_LEFT_OUT = (
+    "Compile was left out, because it takes minutes, which this run's budget did not have. "
+    "To try it, run again with more --trials or --time, or give --set compile=true."
+)
 
 
 def conclude(
@@ -38,7 +45,7 @@ def conclude(
     `earlier` is the answer of an earlier start, whose dry runs may have shown effects that the advisor's do not.
     """
     space = advisor.space
-    notes = space.setup.assumptions + space.notes + _dry_run_notes(advisor)
+    notes = _notes_on_crashes(space, records) + space.setup.assumptions + space.notes + _dry_run_notes(advisor)
     if disagreeing := disagreement(records):
         notes.insert(0, note_on_disagreement(disagreeing))
         records, earlier = without_dry_runs(records), None
@@ -82,24 +89,46 @@ def _with_winner(
         **dict(record.model_copy(update={"status": "ok", "reason": None})),
         ds_config=config,
         outside_config=_steps_for_the_user(space.setup, record, config),
-        confirmed=bool(winner.runs),
+        confirmed=winner.is_confirmed,
+        fit_shown_at=winner.fit_shown_at,
         same_model=confirmation.same_model(winner) or "not checked",
     )
     sound = [record for record in outcome.trials if record.status != "wrong"]
-    effects = knob_effects(advisor, winner.found, sound, confirmation.noise().deviation, known_effects)
+    effects = knob_effects(advisor, winner.found, sound, confirmation.ranking.noise.deviation, known_effects)
 
     notes = notes_of(outcome)
     change = change_of_algorithm(optimizer_in(best.knobs), optimizer_in(space.baseline))
     if change:
         notes.insert(0, change)
     notes += _notes_on_room(winner.found.estimate, space.setup)
+    notes += [_note_on_mishap(mishap) for mishap in winner.mishaps if mishap.has_crashed]
     unknown = alternatives(space, best.knobs, sound).keys() - {effect.knob for effect in effects}
+    if COMPILE.name in unknown and not _has_compiled(outcome.trials):
+        unknown.remove(COMPILE.name)
+        notes.append(Note(NoteKind.NOT_SEARCHED, _COMPILE_LEFT_OUT))
     if unknown:
         text = f"No trial or dry run shows the effect of {', '.join(sorted(unknown))}."
         notes.append(Note(NoteKind.NO_EVIDENCE, text))
     return outcome.model_copy(
         update={"best": best, "speed_up": confirmation.speed_up(winner), "effects": effects, **note_fields(notes)}
     )
+
+
+def _has_compiled(trials: list[Record]) -> bool:
+    return any(COMPILE.is_on(record.knobs) for record in trials)
+
+
+def _note_on_mishap(record: Record) -> Note:
+    text = f"The answer's config failed once, in trial {record.number}: {record.reason} (see {record.log})"
+    return Note(NoteKind.ASSUMPTION, f"{text}. That was taken for a passing fault.")
+
+
+def _notes_on_crashes(space: Space, records: list[Record]) -> list[Note]:
+    crashes = Crashes(space)
+    for record in records:
+        if record.purpose == "search" and record.launched:
+            crashes.learn(record)
+    return crashes.notes()
 
 
 def _notes_on_room(estimate: Estimate | None, setup: Setup) -> list[Note]:

@@ -8,13 +8,16 @@ from autotune.knobs.build import build_trial
 from autotune.knobs.space import Space
 from autotune.search import same_model
 from autotune.search.contender import Contender
+from autotune.search.lengths import CHECKED_UPDATES
 from autotune.search.same_model import Plainness
 from autotune.spec.data import Candidate
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
-from autotune.spec.trial import Trial, TrialLength
+from autotune.spec.trial import CHECK_ACCUMULATION, Trial, TrialLength
 
-_CHECK = TrialLength(warm_up=1, least_timed=5, most_timed=5, most_accumulation=2)  # enough for the loss to fall
+_CHECK = TrialLength(
+    warm_up=1, least_timed=CHECKED_UPDATES - 1, most_timed=CHECKED_UPDATES - 1, most_accumulation=CHECK_ACCUMULATION
+)
 _SHORTENING = 8  # each failed attempt costs a trial, so the steps are large
 _MAX_REFERENCE_ATTEMPTS = 3
 _MIN_CHECK_LENGTH = 512  # below this, it is not the sequence that fills the memory
@@ -36,7 +39,7 @@ class Checks:
         self._put_out_those_that_disagree()
 
     def next_trial(self, running: list[Contender]) -> Trial | None:
-        """Gives the next check that those in the rounds need, or None."""
+        """Gives the next check that these contenders need, or None."""
         wanted = [contender for contender in running if contender in self._peers]
         if not wanted or not self._setup.can_check:
             return None
@@ -47,6 +50,14 @@ class Checks:
                 return attempt
         unchecked = [contender for contender in self._with_a_reference(wanted) if not self._check_of(contender)]
         return check_trial(self._setup, unchecked[0].found.knobs, self._seq_len) if unchecked else None
+
+    def could_ride_along(self, contender: Contender) -> bool:
+        """Tells whether the contender's next timed launch should begin with its check."""
+        if not self._setup.can_check or self._setup.script or self._seq_len != self._setup.seq_len:
+            return False
+        has_a_reference = len(self._peers) > 1 or self._has_new_knobs(contender.found.knobs)
+        has_failed_so = any(mishap.checked_updates for mishap in contender.mishaps)
+        return has_a_reference and not has_failed_so and not self._check_of(contender)
 
     def evidence(self, contender: Contender) -> str | None:
         """Says why the contender is known to train the same model, or gives None if that was not checked."""
@@ -107,7 +118,8 @@ class Checks:
         if len(self._peers) < 2:
             return []
         has_plainer_peer = self._plainness(self._peers[0]) < min(map(self._plainness, wanted))
-        if len(wanted) == 1 or has_plainer_peer:
+        may_be_wrong_alike = all(self._has_new_knobs(each.found.knobs) for each in wanted)
+        if len(wanted) == 1 or (may_be_wrong_alike and has_plainer_peer):
             return [*wanted, next(peer for peer in self._peers if peer not in wanted)]
         return wanted
 

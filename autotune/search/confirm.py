@@ -1,31 +1,27 @@
-"""Runs the finalists and the baseline again, in turns, and picks the winner from those runs alone.
+"""Runs the search's leader and the baseline again, in turns, until it is clear which of them is the answer.
 
-Both the next step and the verdict follow from the records, so a confirmation resumes wherever it was stopped.
+Both the next launch and the verdict follow from the records, so a confirmation resumes wherever it was stopped.
 """
 
 import math
-import statistics
 
-from autotune.knobs.build import build_trial
 from autotune.knobs.space import Identity, Space
-from autotune.search import same_model
+from autotune.search import lengths, same_model
 from autotune.search.checks import Checks
-from autotune.search.contender import Contender, Noise
-from autotune.spec.optimizers import algorithm_in
+from autotune.search.contender import Contender
+from autotune.search.duel import Duel
+from autotune.search.ranking import WIDEST_TIE, Ranking
 from autotune.spec.outcome import SpeedUp
 from autotune.spec.record import Record
-from autotune.spec.trial import Trial, TrialLength
+from autotune.spec.trial import Trial
 
-ROUNDS = 3  # with two, Student's factor makes the interval too wide to show most gains
-MAX_ROUNDS = 5
-_WORTH_MORE_ROUNDS = 1.03  # a smaller speed-up that is still in doubt does not repay two more rounds
-# How far behind the search's fastest trial each finalist may be. One trial can be that unlucky, but every finalist
-# costs a run in each round, so the third must be close.
-_FINALIST_MARGINS = (0.25, 0.25, 0.05)
-MAX_FINALISTS = len(_FINALIST_MARGINS)
-_WIDEST_TIE = 0.03  # in log speed: however noisy the machine, no more than this is given up for headroom
-_SPARE_TIME = 1.3  # for a further finalist, a reference, or rounds that take longer
-_CONFIRM = TrialLength(least_timed=2)  # whole updates take long, and the rounds repeat them anyway
+USUAL_ALLOWANCE = 600.0  # the seconds for which one launch may train, where no deadline says
+BEYOND_DOUBT = 8  # a gain of this many times the noise usually shows in three launches
+_LAUNCHES_IF_QUIET = 5
+_MAX_LAUNCHES = 10
+_MAX_CHALLENGERS = 3  # each is a new chance of a false win
+_TIE = 0.015  # in log speed; a smaller gain is not worth a launch
+_CLEAR_WITHOUT_AN_INTERVAL = 4  # times the noise: the best of many single trials is seldom that lucky
 
 
 class Confirmation:
@@ -37,132 +33,178 @@ class Confirmation:
         self.contenders: dict[Identity, Contender] = {
             space.identity(record.knobs): Contender(record) for record in sorted(trained, key=lambda r: -r.speed)
         }
-        search_ended = max((contender.found.number for contender in self.contenders.values()), default=0)
+        self.baseline = self.contenders.get(space.identity(space.baseline))
+        search_ended = last_choice(space, records)
         for record in records:
             if record.purpose != "search" and record.finished and not record.is_reference:
                 self._enter(record, search_ended)
-        self.baseline = self.contenders.get(space.identity(space.baseline))
         rules = {contender.update_rule for contender in self.contenders.values()}
         self._checks = {rule: self._checks_of(rule, records) for rule in rules}
-        self.finalists = self._finalists()
-        self._running = list(self.finalists)  # all that take part in the rounds
-        if self.baseline and not self.baseline.out:
-            self._running.append(self.baseline)
+        self._standing = [contender for contender in self.contenders.values() if not contender.out]
+        self.ranking = Ranking(space, list(self.contenders.values()))
+        self.challenger = self._choose_challenger()
 
-    def next_trial(self) -> Trial | None:
-        """Gives the next trial. The fit comes first, then the losses, then the interval, in case the time runs out."""
-        if not self._running:
-            return None
-        rounds_done = min(len(contender.runs) for contender in self._running)
-        check = self._next_check() if rounds_done else None
-        if check:
-            return check
-        if rounds_done >= self._rounds_wanted():
-            return None
-        waiting = [contender for contender in self._running if len(contender.runs) == rounds_done]
-        # Every other round runs backwards, so that a drift in the machine's speed favours no one.
-        due = waiting[-1] if rounds_done % 2 else waiting[0]
-        length = _CONFIRM.model_copy(update={"gathers_weights": rounds_done == 0})
-        return build_trial(self._space.setup, due.found.knobs, length, purpose="confirm")
+    # The verdict
 
     def winner(self) -> Contender | None:
-        """Gives the fastest finalist. The user's own config stays unless it is clearly beaten."""
-        baseline = self.baseline
-        if baseline and (baseline.out or not self._space.obeys_pins(baseline.found.knobs)):
-            baseline = None
-        # A confirmed fit is worth more than a faster trial.
-        challengers = [finalist for finalist in self.finalists if finalist.runs] or self.finalists
-        if baseline:
-            challengers = [finalist for finalist in challengers if self._clearly_beats(finalist, baseline)]
-        if not challengers:
-            return baseline
-        fastest = max(challengers, key=lambda finalist: finalist.log_speed)
-        tie = min(_WIDEST_TIE, self.noise().half_interval(fastest, fastest) or 0)
-        tied = [finalist for finalist in challengers if finalist.log_speed >= fastest.log_speed - tie]
-        return min(tied, key=lambda finalist: (self._changes_algorithm(finalist), finalist.summary().peak_bytes or 0))
+        """Gives the answer so far. The user's own config stays unless it is clearly beaten."""
+        baseline = self._rival if self._rival and self._space.obeys_pins(self._rival.found.knobs) else None
+        if not baseline:
+            # A fit that has been tested is worth more than a faster trial.
+            tested = [challenger for challenger in self._challengers if challenger.had_its_fit_tested]
+            return self.challenger if not tested or self.challenger in tested else self.ranking.best(tested)
+        victors = [each for each in self._challengers if each.runs and self._duel(each, baseline).is_won]
+        if victors:
+            return self.ranking.best(victors)
+        return self.challenger if self.challenger and self._seems_to_beat(self.challenger, baseline) else baseline
 
     def speed_up(self, contender: Contender) -> SpeedUp | None:
         """Gives the contender's speed-up over the baseline, once both have run often enough for an interval."""
-        baseline = self.baseline
-        if not baseline or baseline.out or baseline is contender:
+        if not self._rival or self._rival is contender:
             return None
-        width = self.noise().half_interval(contender, baseline)
-        if width is None:
-            return None
-        gain = contender.log_speed - baseline.log_speed
-        rounds = min(len(contender.runs), len(baseline.runs))
-        return SpeedUp(ratio=math.exp(gain), low=math.exp(gain - width), high=math.exp(gain + width), rounds=rounds)
+        return self._duel(contender, self._rival).speed_up()
 
     def same_model(self, contender: Contender) -> str | None:
         """Says why the contender is known to train the same model, or gives None if that was not checked."""
         return self._checks[contender.update_rule].evidence(contender)
 
-    def noise(self) -> Noise:
-        """Gives the noise from run to run, pooled over the finalists and the baseline."""
-        return Noise.pooled(self._running)
-
-    def firmness(self) -> tuple[bool, int, bool]:
-        """Gives what the winner rests on, to compare by: a proof of its fit, whole rounds, and a check of its loss."""
+    def firmness(self) -> tuple[bool, bool, bool]:
+        """Gives what the winner rests on, to compare by: a proof of its fit, an interval, and a check of its loss."""
         winner = self.winner()
         if not winner:
-            return False, 0, False
-        rounds = min(len(contender.runs) for contender in self._running)
-        return bool(winner.runs), rounds, bool(self.same_model(winner))
+            return False, False, False
+        return winner.is_confirmed, bool(self.speed_up(winner)), bool(self.same_model(winner))
+
+    # What is still to run
+
+    def next_trial(self, allowance: float = USUAL_ALLOWANCE) -> Trial | None:
+        """Gives the next launch, or None once the confirmation is complete."""
+        return next(iter(self.wanted(allowance)), None)
+
+    def wanted(self, allowance: float = USUAL_ALLOWANCE) -> list[Trial]:
+        """Gives the launches that would help now, the most urgent first. A fit's test may train for `allowance` s."""
+        winner = self.winner()
+        if not winner:
+            return []
+        wanted = []
+        challenger, rival = self.challenger, self._rival
+        if challenger and rival and self._is_undecided(duel := self._duel(challenger, rival)):
+            wanted.append(self._launch(duel.due, self._may_win(duel), allowance))
+        elif challenger and not rival and challenger is not winner:  # it has overtaken one whose fit was tested
+            wanted.append(self._launch(challenger, True, allowance))
+        if self._needs_a_fit_test(winner, allowance) and not any(_tests_fit_of(trial, winner) for trial in wanted):
+            wanted.append(self._launch(winner, True, allowance))
+        check = self._checks[winner.update_rule].next_trial(self._to_check(winner))
+        return [*wanted, check] if check else wanted
+
+    def _is_undecided(self, duel: Duel) -> bool:
+        launches = sum(len(contender.runs) for contender in self.contenders.values())
+        if not self._space.obeys_pins(duel.baseline.found.knobs):  # it cannot win, and is only compared with
+            return not duel.speed_up()
+        if duel.is_won_early or launches >= _MAX_LAUNCHES:
+            return False
+        noise, gain = self.ranking.noise, self.ranking.gain(duel.challenger, duel.baseline)
+        if noise.is_quiet and launches >= _LAUNCHES_IF_QUIET and duel.speed_up():
+            return False
+        return gain > max(_TIE, noise.deviation)  # even the most launches would not show less
+
+    def _may_win(self, duel: Duel) -> bool:
+        """Tells whether the one whose turn it is may well be the answer, so that its fit is in question."""
+        if duel.due is duel.challenger:
+            return True
+        is_close = self.ranking.gain(duel.challenger, duel.baseline) < BEYOND_DOUBT * self.ranking.noise.deviation
+        return is_close and self._space.obeys_pins(duel.baseline.found.knobs)
+
+    def _needs_a_fit_test(self, contender: Contender, allowance: float) -> bool:
+        if not contender.had_its_fit_tested:
+            return True
+        # A later start may have the time for the real count.
+        is_affordable = not lengths.fit_trial(self._space.setup, contender.found, allowance).micro_steps_left_out
+        return not contender.is_confirmed and is_affordable
+
+    def _launch(self, contender: Contender, may_win: bool, allowance: float) -> Trial:
+        """Makes one launch serve as much as it can of the fit, the timing and the check."""
+        setup, found = self._space.setup, contender.found
+        needs_check = self._checks[contender.update_rule].could_ride_along(contender)
+        trial = lengths.timing_trial(setup, found)
+        is_whole = not trial.micro_steps_left_out
+        if (may_win or is_whole) and self._needs_a_fit_test(contender, allowance):
+            trial = lengths.fit_trial(setup, found, math.inf if is_whole else allowance)
+        return (needs_check and lengths.with_check(trial)) or trial
+
+    def _to_check(self, winner: Contender) -> list[Contender]:
+        """Gives the winner, and another that is as good as checked already, if there is one."""
+        peers = [each for each in self._standing if each is not winner and each.update_rule == winner.update_rule]
+        checked = [peer for peer in peers if any(check.status == "ok" for check in peer.checks)]
+        return [winner, *checked[:1]]
+
+    # Who takes part
+
+    @property
+    def _rival(self) -> Contender | None:
+        """The baseline, if there is one to compare with."""
+        return self.baseline if self.baseline and not self.baseline.out else None
+
+    @property
+    def _challengers(self) -> list[Contender]:
+        others = [contender for contender in self._standing if contender is not self.baseline]
+        return [contender for contender in others if self._space.obeys_pins(contender.found.knobs)]
+
+    def _choose_challenger(self) -> Contender | None:
+        """The leader keeps its place until its runs show that another should be clearly faster."""
+        challengers = self._challengers
+        tried = [challenger for challenger in challengers if challenger.runs]
+        if not tried:
+            return self.ranking.best(challengers) if challengers else None
+        current = max(tried, key=lambda challenger: challenger.runs[-1].number)
+        best = self.ranking.best(challengers if len(tried) < _MAX_CHALLENGERS else tried)
+        is_overtaken = self.ranking.gain(best, current) > max(WIDEST_TIE, self.ranking.noise.deviation)
+        return best if is_overtaken else current
+
+    def _duel(self, challenger: Contender, baseline: Contender) -> Duel:
+        others = [each for each in self.contenders.values() if each.runs and each not in (challenger, baseline)]
+        return Duel(challenger, baseline, others)
+
+    def _seems_to_beat(self, challenger: Contender, baseline: Contender) -> bool:
+        """Decides for a run that was cut short before there was an interval."""
+        if self.speed_up(challenger) or challenger.log_speed <= baseline.log_speed:
+            return False
+        return self.ranking.gain(challenger, baseline) > _CLEAR_WITHOUT_AN_INTERVAL * self.ranking.noise.deviation
 
     def _enter(self, record: Record, search_ended: int) -> None:
         contender = self.contenders.get(self._space.identity(record.knobs))
         if not contender:  # its record from the search was lost
             return
-        if record.purpose == "check":
+        if record.purpose == "check" or (record.checked_updates and record.status == "ok"):
             contender.checks.append(record)
-        if record.status == "wrong" or (record.purpose == "confirm" and record.status != "ok"):
+        if record.status == "wrong":
             contender.put_out(record, record.status, record.reason)
-        elif record.purpose == "confirm" and record.number > search_ended:  # older ones ran beside other finalists
-            contender.runs.append(record)
-
-    def _changes_algorithm(self, contender: Contender) -> bool:
-        return algorithm_in(contender.found.knobs) != algorithm_in(self._space.baseline)
+        elif record.purpose == "check":
+            return
+        elif record.status != "ok":
+            contender.take_in_failure(record)
+        else:
+            contender.later.append(record)
+            if record.number > search_ended:
+                contender.runs.append(record)
 
     def _checks_of(self, rule: object, records: list[Record]) -> Checks:
         peers = [contender for contender in self.contenders.values() if contender.update_rule == rule]
         attempts = [record for record in records if record.is_reference and record.finished]
         return Checks(self._space, peers, [each for each in attempts if same_model.update_rule(each.knobs) == rule])
 
-    def _next_check(self) -> Trial | None:
-        # A check of the baseline's rule says nothing about a finalist that has another.
-        rules = dict.fromkeys(contender.update_rule for contender in self.finalists or self._running)
-        return next(filter(None, (self._checks[rule].next_trial(self._running) for rule in rules)), None)
 
-    def _finalists(self) -> list[Contender]:
-        standing = [each for each in self.contenders.values() if not each.out]
-        eligible = [each for each in standing if self._space.obeys_pins(each.found.knobs)]
-        if not eligible:
-            return []
-        top_speed = eligible[0].found.speed
-        challengers = [each for each in eligible if each is not self.baseline]
-        return [
-            challenger
-            for challenger, margin in zip(challengers, _FINALIST_MARGINS, strict=False)
-            if challenger.found.speed >= top_speed * (1 - margin)
-        ]
+def _tests_fit_of(trial: Trial, contender: Contender) -> bool:
+    return trial.length.gathers_weights and trial.knobs == contender.found.knobs
 
-    def _rounds_wanted(self) -> int:
-        if len(self._running) == 1:  # there is nothing to compare, so only the fit is in question
-            return 1
-        speed_ups = filter(None, map(self.speed_up, self.finalists))
-        best = max(speed_ups, key=lambda speed_up: speed_up.ratio, default=None)
-        is_in_doubt = best and best.low <= 1 and best.ratio > _WORTH_MORE_ROUNDS
-        return MAX_ROUNDS if is_in_doubt else ROUNDS
 
-    def _clearly_beats(self, finalist: Contender, baseline: Contender) -> bool:
-        speed_up = self.speed_up(finalist)
-        if speed_up:
-            return speed_up.low > 1
-        if finalist.runs and baseline.runs and finalist.log_speed <= baseline.log_speed:
-            return False
-        # It was cut short before there was an interval, so the spread within the search's trials must do.
-        spread = math.hypot(finalist.found.tokens_per_s_spread or 0, baseline.found.tokens_per_s_spread or 0)
-        return finalist.found.speed - spread > baseline.found.speed
+def last_choice(space: Space, records: list[Record]) -> int:
+    """Gives the number of the last launch by which the search chose among challengers."""
+
+    def is_a_choice(record: Record) -> bool:
+        return record.purpose == "search" or (record.purpose == "repeat" and not space.is_baseline(record.knobs))
+
+    return max((record.number for record in records if record.speed and is_a_choice(record)), default=0)
 
 
 def standing_confirmation(space: Space, records: list[Record]) -> Confirmation:
@@ -173,8 +215,8 @@ def standing_confirmation(space: Space, records: list[Record]) -> Confirmation:
     latest = Confirmation(space, records)
     if not latest.next_trial():
         return latest
-    search_ended = max(record.number for record in records if record.purpose == "search" and record.speed)
-    before = [record.number for record in records if record.purpose != "search" and record.number < search_ended]
+    search_ended = last_choice(space, records)
+    before = [record.number for record in records if record.confirms and record.number < search_ended]
     if not before:
         return latest
     earlier = standing_confirmation(space, [record for record in records if record.number <= max(before)])
@@ -183,17 +225,3 @@ def standing_confirmation(space: Space, records: list[Record]) -> Confirmation:
         return latest
     is_complete = not earlier.next_trial()
     return earlier if is_complete or earlier.firmness() > latest.firmness() else latest
-
-
-def seconds_to_confirm(space: Space, records: list[Record]) -> float:
-    """Gives roughly how long the confirmation would take, if the search ended with these records."""
-    confirmation = Confirmation(space, records)
-    total = 0.0
-    for contender in filter(None, (*confirmation.finalists, confirmation.baseline)):
-        found = contender.found
-        start_up = found.seconds - found.training_seconds
-        update = statistics.median(found.update_seconds)
-        timed = max(_CONFIRM.least_timed * update, _CONFIRM.timed_seconds)
-        check = found.seconds  # which takes about as long as its search trial did
-        total += ROUNDS * (start_up + _CONFIRM.warm_up * update + timed) + check
-    return _SPARE_TIME * total

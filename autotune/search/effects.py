@@ -65,7 +65,7 @@ def knob_effects(
     advisor: Advisor, winner: Record, records: list[Record], between_runs: float, known: Sequence[Effect] = ()
 ) -> list[Effect]:
     """Gives the effects by the search's records, else by the advisor's dry runs, else as `known`. Largest first."""
-    space, model = advisor.space, SpeedModel(advisor.space, records)
+    space, model = advisor.space, SpeedModel(advisor.space, records, between_runs)
     measured = {space.identity(record.knobs): record for record in records if record.speed}
     ran_out = {space.identity(record.knobs) for record in records if record.launched and record.out_of_memory}
     effects = []
@@ -74,7 +74,7 @@ def knob_effects(
         estimate = advisor.explorer.found.get(space.identity(knobs))
         if trial:
             gain = math.log(winner.speed / trial.speed)
-            noises = [max(between_runs, model.noise_in(record)) for record in (winner, trial)]
+            noises = [model.noise_in(record) for record in (winner, trial)]
             doubt = _CLEAR_IN_DEVIATIONS * math.hypot(*noises)
             extra_bytes = (winner.peak_bytes or 0) - (trial.peak_bytes or 0)
             other_fits = not trial.out_of_memory

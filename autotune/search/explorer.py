@@ -23,6 +23,7 @@ from autotune.spec.parallel import LAYOUT_KNOBS
 
 Item = TypeVar("Item")
 
+ROOMY = 0.5  # of the limit; below it, no memory needs saving
 _LEADERS = 3  # whose neighbours are looked at; with fewer, a wave would stay within one stage
 _SHARE_OF_NEIGHBOURS = 0.75  # in a wave; the rest is Optuna's, which can leave the leaders' surroundings
 _HOPELESS = 1.1  # of the limit; not quite all that counts as activations grows with the micro batch
@@ -81,10 +82,15 @@ class Explorer:
         """For each stage and each amount of checkpointing, finds the largest micro batch that fits.
 
         Starting from the lean end finds the few that fit, however thin their slice of the space. If it `extrapolates`,
-        it leaves out the micro batches that a smaller one shows to be too large.
+        it leaves out the micro batches that a smaller one shows to be too large, and where the baseline shows room for
+        all of them it starts from the largest.
         """
         stages = [int(stage) for stage in reversed(self.space.values[ZERO_STAGE.name])]
         starts = [(stage, optimizer) for stage in stages for optimizer in self._first_optimizers(stage)]
+        baseline = self.found.get(self.space.identity(self.space.baseline))
+        if extrapolates and baseline and self._load(self._with_micro_batch(baseline, self._sizes[-1])) < ROOMY:
+            self.look_at(self._roomiest(*start) for start in starts)
+            starts = [start for start in starts if not self._fits(self._roomiest(*start))]
         self._in_parallel(lambda start: self._explore_stage(*start, extrapolates), starts)
         self._explore_later_knobs()
         self.look_at(self._with_unseen_algorithms())
@@ -165,7 +171,7 @@ class Explorer:
         start = self._start_that_fits(stage, optimizer)
         if not start:
             return
-        sizes = self.space.values[MICRO_BATCH.name]
+        sizes = self._sizes
         fitting = 0  # how many of the sizes fit; more checkpointing keeps them fitting
         for checkpointing in self.space.values[CHECKPOINTING.name]:
             too_large = len(sizes)
@@ -184,14 +190,22 @@ class Explorer:
         smallest = self.look(self.space.nearest(candidate | {MICRO_BATCH.name: sizes[0]})) if sizes else None
         if not smallest or self._load(smallest) > 1:
             return 0
-        samples = MICRO_BATCH.of(smallest.knobs)
-        per_sample = sum(smallest.made_of.get(name, 0) for name in GROW_WITH_THE_BATCH) // samples
+        return sum(self._load(self._with_micro_batch(smallest, size)) <= _HOPELESS for size in sizes)
 
-        def may_fit(size: Value) -> bool:
-            peak = smallest.peak_bytes + per_sample * (int(size) - samples)
-            return self._load(smallest.with_peak(peak)) <= _HOPELESS
+    def _with_micro_batch(self, estimate: Estimate, size: Value) -> Estimate:
+        """Guesses the peak of the same config with another micro batch."""
+        samples = MICRO_BATCH.of(estimate.knobs)
+        per_sample = sum(estimate.made_of.get(name, 0) for name in GROW_WITH_THE_BATCH) // samples
+        return estimate.with_peak(estimate.peak_bytes + per_sample * (int(size) - samples))
 
-        return sum(map(may_fit, sizes))
+    def _roomiest(self, stage: int, optimizer: Candidate) -> Candidate:
+        """Gives the stage's candidate with the largest micro batch and the least checkpointing."""
+        unsparing = {MICRO_BATCH.name: self._sizes[-1], CHECKPOINTING.name: self.space.values[CHECKPOINTING.name][0]}
+        return moderate(self.space, lean(self.space, stage, **unsparing | optimizer))
+
+    @property
+    def _sizes(self) -> list[Value]:
+        return self.space.values[MICRO_BATCH.name]
 
     def _start_that_fits(self, stage: int, optimizer: Candidate) -> Candidate | None:
         """Gives the stage's lean candidate with the least offload that fits, and moderate buffers if those fit too."""

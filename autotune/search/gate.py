@@ -22,7 +22,6 @@ _REMEMBERED = 50  # trials, so that the gate's cost does not grow with the run
 _CHANCE_ABOVE_A_FAILURE = 0.05  # something smaller has run out of memory
 _CHANCE_OVER_THE_LIMIT = 0.1  # but within the dry run's error
 _CHANCE_IF_FRAGMENTED = 0.25  # the tensors have room, but not with what the allocator loses between them
-_CHANCE_IF_TIGHT = 0.6
 
 
 class Refusal(NamedTuple):
@@ -95,7 +94,9 @@ class Gate:
         load = self.load(estimate, fit.fragmentation(estimate, self._setup))
         if load > 1:
             return _CHANCE_IF_FRAGMENTED
-        return _CHANCE_IF_TIGHT if load > fit.TIGHT_SHARE else 1.0
+        if load <= fit.TIGHT_SHARE:
+            return 1.0
+        return statistics.NormalDist(load, _KNOWN_ERROR["cuda"]).cdf(1)
 
     def refusal(self, estimate: Estimate) -> Refusal | None:
         """Refuses a candidate that clearly cannot fit."""

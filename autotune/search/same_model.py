@@ -95,7 +95,7 @@ def plainness(knobs: Candidate, baseline: Candidate) -> Plainness:
 
 def can_be_reference(check: Record, precision: Precision) -> bool:
     """Tells whether a check's loss fell far enough for others to be held to it."""
-    return check.status == "ok" and _fall(check) > _MIN_FALL_IN_RESOLUTIONS * _TOLERANCES[precision].resolution
+    return check.status == "ok" and _fall(_losses(check)) > _MIN_FALL_IN_RESOLUTIONS * _TOLERANCES[precision].resolution
 
 
 def disagreement(check: Record, reference: Record, precision: Precision) -> str | None:
@@ -132,14 +132,20 @@ def _gradients_differ(check: Record, reference: Record, tolerance: Tolerance) ->
 
 
 def _losses_differ(check: Record, reference: Record, tolerance: Tolerance) -> str | None:
-    apart = max(abs((ours or 0) - (theirs or 0)) for ours, theirs in zip(check.losses, reference.losses, strict=True))
-    if apart <= tolerance.share_of_fall * _fall(reference) + tolerance.resolution:
+    updates = min(len(_losses(check)), len(_losses(reference)))  # a check within a timed launch has fewer
+    ours, theirs = _losses(check)[:updates], _losses(reference)[:updates]
+    apart = max(abs(one - other) for one, other in zip(ours, theirs, strict=True))
+    if apart <= tolerance.share_of_fall * _fall(theirs) + tolerance.resolution:
         return None
     return (
-        f"on a repeated batch its loss fell by {_fall(check):.3f}, where that of trial {reference.number} fell by "
-        f"{_fall(reference):.3f}; the curves are up to {apart:.3f} apart"
+        f"on a repeated batch its loss fell by {_fall(ours):.3f}, where that of trial {reference.number} fell by "
+        f"{_fall(theirs):.3f}; the curves are up to {apart:.3f} apart"
     )
 
 
-def _fall(check: Record) -> float:
-    return (check.losses[0] or 0) - (check.losses[-1] or 0)
+def _losses(check: Record) -> list[float]:
+    return [loss or 0 for loss in check.losses[: check.checked_updates]]
+
+
+def _fall(losses: list[float]) -> float:
+    return losses[0] - losses[-1]

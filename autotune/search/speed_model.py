@@ -30,7 +30,6 @@ from autotune.knobs.space import Space
 from autotune.predict.parts import PARTS
 from autotune.spec.estimate import Estimate
 from autotune.spec.record import Record
-from autotune.spec.trial import TrialLength
 
 Array = NDArray[np.float64]
 
@@ -40,18 +39,9 @@ _OWN_WEIGHT_DEVIATION = 1.0  # and one part of it two or three times slower than
 _CANDIDATE_DEVIATION = 0.02  # what is particular to one combination of knobs
 _WEIGHT_COVARIANCE = _SHARED_WEIGHT_DEVIATION**2 + _OWN_WEIGHT_DEVIATION**2 * np.eye(len(PARTS))
 
-_MIN_NOISE = 0.02  # no machine repeats a timing better than this, whatever a few updates suggest
 _FASTEST_KEPT = _LATEST_KEPT = 40  # trials, so that a proposal costs the same after a thousand of them
 _ITERATIONS = 12  # each closes half of the gap, so less than a thousandth of it is left
 _MIN_VARIANCE = 1e-12  # rounding can take one below zero
-
-
-def noise_of(records: list[Record]) -> float:
-    """Gives how much a speed differs from one measurement to the next, as a share of it."""
-    spreads = [
-        record.tokens_per_s_spread / record.speed for record in records if record.tokens_per_s_spread and record.speed
-    ]
-    return max(_MIN_NOISE, statistics.median(spreads[-_LATEST_KEPT:] or [0]))
 
 
 @dataclass(frozen=True)
@@ -91,11 +81,12 @@ class _Points:
 class SpeedModel:
     """The posterior of step times, given the trials that were timed and have a dry run."""
 
-    def __init__(self, space: Space, records: list[Record]) -> None:
+    def __init__(self, space: Space, records: list[Record], noise: float) -> None:
+        """`noise` is how much a log speed varies from one launch to the next."""
         timed = [record for record in records if record.estimate and record.update_seconds]
         fastest = sorted(timed[:-_LATEST_KEPT], key=lambda record: -record.speed)[:_FASTEST_KEPT]
         timed = fastest + timed[-_LATEST_KEPT:]
-        self.noise = noise_of(timed)
+        self.noise = noise
         self._space = space
         self._trials = _Points.of(space, [record.estimate for record in timed if record.estimate])
 
@@ -114,7 +105,7 @@ class SpeedModel:
 
     def noise_in(self, record: Record) -> float:
         """Gives the noise in one trial's speed. One that was stopped early had fewer updates to go by."""
-        was_stopped_early = len(record.update_seconds) < TrialLength().least_timed
+        was_stopped_early = record.status == "slow" and len(record.update_seconds) == 1
         return 2 * self.noise if was_stopped_early else self.noise
 
     def log_seconds(self, estimates: list[Estimate]) -> Array:

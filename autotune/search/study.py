@@ -1,4 +1,7 @@
-"""Optuna's view of a search. The study is rebuilt from observations for every proposal, so it has no state to lose."""
+"""TPE over a list of observations, which proposes dry runs, and trials where there can be no dry run.
+
+Predictions change with every trial, so this study is made anew for each proposal.
+"""
 
 import contextlib
 import itertools
@@ -15,10 +18,10 @@ from autotune.knobs.space import Space
 from autotune.spec.data import Candidate
 from autotune.spec.record import Record
 
-_RANDOM_START = 5  # half of Optuna's default, because a run has few trials
+RANDOM_START = 5  # half of Optuna's default, because a run has few trials
 _ASKS = 8  # before TPE is taken to have nothing new
 _RANDOM_DRAWS = 200  # before the space is gone through in order, which can take long
-_MIN_OVERSHOOT = 0.01  # so that an out-of-memory trial always counts as infeasible
+MIN_OVERSHOOT = 0.01  # so that an out-of-memory trial always counts as infeasible
 _SEEDS_APART = 100_003  # more than any run's proposals, so that no two jobs' seeds share one
 # TPE's cost grows with its history, so it sees only the best and the latest observations.
 _BEST_KEPT, _LATEST_KEPT = 25, 50
@@ -43,7 +46,7 @@ def observation_of(record: Record) -> Observation:
         return Observation(record.knobs, 0, violation=1)
     # An out-of-memory error shows only a lower bound on the overshoot.
     overshoot = record.peak_bytes / record.cap_bytes - 1 if record.peak_bytes and record.cap_bytes else 0
-    return Observation(record.knobs, 0, violation=max(overshoot, _MIN_OVERSHOOT))
+    return Observation(record.knobs, 0, violation=max(overshoot, MIN_OVERSHOOT))
 
 
 def best_first(seen: list[Observation]) -> list[Observation]:
@@ -64,8 +67,11 @@ def propose(space: Space, seen: list[Observation], is_new: Callable[[Candidate],
             candidate = _ask(study, space)
             if is_new(candidate):
                 return candidate
-    # TPE keeps returning to points that it has seen.
-    generator = random.Random(seed)
+    return any_new(space, is_new, random.Random(seed))  # TPE keeps returning to points that it has seen
+
+
+def any_new(space: Space, is_new: Callable[[Candidate], bool], generator: random.Random) -> Candidate | None:
+    """Gives a random candidate that `is_new` accepts, or None if there is no such candidate."""
     draws = (random_candidate(space, generator) for _ in range(_RANDOM_DRAWS))
     return next(filter(is_new, itertools.chain(draws, space.candidates())), None)
 
@@ -78,7 +84,7 @@ def random_candidate(space: Space, generator: random.Random) -> Candidate:
 def build_study(space: Space, seen: list[Observation], seed: int) -> optuna.Study:
     """Makes a TPE study that has been told of `seen`."""
     sampler = optuna.samplers.TPESampler(
-        seed=seed % 2**32, n_startup_trials=_RANDOM_START, multivariate=True, group=True, constant_liar=False
+        seed=seed % 2**32, n_startup_trials=RANDOM_START, multivariate=True, group=True, constant_liar=False
     )
     study = optuna.create_study(direction="maximize", sampler=sampler)
     # TPE goes by rank alone, so putting what does not fit below the slowest acts as a constraint.

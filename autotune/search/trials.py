@@ -42,7 +42,7 @@ class Trials:
     ) -> None:
         self.runner, self.budget, self.records = runner, budget, records
         self.running = 0
-        self._on_record = on_record
+        self.listeners = [on_record]  # each is told of every new record, in this order
         self._next_number = max((record.number + 1 for record in records), default=0)
 
     def start(self, trial: Trial) -> None:
@@ -60,9 +60,10 @@ class Trials:
             self._add(record)
         return record
 
-    def run(self, trial: Trial) -> Record:
-        """Runs one trial to its end."""
+    def run(self, trial: Trial, meanwhile: Callable[[Trial], None] = lambda trial: None) -> Record:
+        """Runs one trial to its end. `meanwhile` is called once it has started."""
         self.start(trial)
+        meanwhile(trial)
         record = None
         while not record:
             record = self.collect()
@@ -89,4 +90,5 @@ class Trials:
 
     def _add(self, record: Record) -> None:
         self.records.append(record)
-        self._on_record(record)
+        for listener in self.listeners:
+            listener(record)

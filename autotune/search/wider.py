@@ -22,7 +22,7 @@ from autotune.spec.notes import Note, NoteKind
 from autotune.spec.setup import Setup
 from autotune.spec.units import format_size
 
-_MAX_DRY_RUNS = 3
+MAX_DRY_RUNS = 3
 _WORTH_SAYING = 1.05  # a smaller predicted speed-up is within the prediction's error
 _SMALLER_PEAK = 0.85  # of a config that fits already, where only that one config was asked about
 _WORTH_A_DRY_RUN = 0.99  # of the peak; a guess may fit only because it allows less for the allocator
@@ -49,7 +49,7 @@ def advice_on_wide(
     best = min(filter(fits, found), key=lambda estimate: estimate.step_seconds, default=None)
     guesses = _Guesses(space)
     candidates = guesses.for_a_search(found, best) if may_change_others else guesses.for_one_config(found[0])
-    for origin, knobs in itertools.islice(candidates, _MAX_DRY_RUNS):
+    for origin, knobs in itertools.islice(candidates, MAX_DRY_RUNS):
         wider = estimating(setup, knobs)
         if not isinstance(wider, Estimate) or not fits(wider):
             continue
@@ -94,7 +94,7 @@ class _Guesses:
         if best:
             yield from guesses
         else:  # the last dry run is kept for the likeliest fit
-            yield from guesses[: _MAX_DRY_RUNS - 1]
+            yield from guesses[: MAX_DRY_RUNS - 1]
             yield from self._leanest(smallest)
 
     def for_one_config(self, estimate: Estimate) -> Iterator[Guess]:

@@ -22,11 +22,12 @@ class Best(Record):
     ds_config: Config
     outside_config: list[str]  # what the user must set besides
     confirmed: bool  # at the real accumulation count
+    fit_shown_at: int | None = None  # the most micro steps of an update with which it has run
     same_model: str  # the evidence, or "not checked"
 
 
 class SpeedUp(Data):
-    """The winner's speed over the baseline's, with its 95% interval, from the confirmation's runs alone."""
+    """The winner's speed over the baseline's, with its 95% interval, from runs after the search."""
 
     ratio: float
     low: float
@@ -74,7 +75,7 @@ class Outcome(Data):
     remedies: list[Remedy] = []  # those of the advice
     timeline: Timeline | None = None  # of the winner, or else of the closest
     trials: list[Record] = []
-    confirmation: list[Record] = []
+    confirmation: list[Record] = []  # all other launches: repeats, confirming runs and checks
     setup: Setup | None = None  # None if the run ended before the model and the hardware were known
     notes: list[str] = []
     note_kinds: list[NoteKind] = []

@@ -9,7 +9,8 @@ from autotune.spec.rates import MeasuredRates
 from autotune.spec.workload import Survey
 
 Status = Literal["ok", "oom", "host_oom", "slow", "timeout", "wrong", "invalid", "failed", "interrupted"]
-Purpose = Literal["search", "confirm", "check"]
+# A repeat is a further launch of a config by the search, which shows the noise or tells two leaders apart.
+Purpose = Literal["search", "repeat", "confirm", "check"]
 OUT_OF_MEMORY: tuple[Status, ...] = ("oom", "host_oom")
 
 
@@ -75,6 +76,9 @@ class Record(Data):
     tokens_per_s_spread: float | None = None  # standard deviation over the timed updates
     update_seconds: list[float] = []
     extrapolated: bool = False  # from updates with fewer micro steps
+    accumulation: int | None = None  # the micro steps of a whole update
+    accumulation_run: int | None = None  # those of them that ran
+    tests_the_fit: bool = False  # with as many micro steps as can be afforded, and with the gathering for a save
     step_seconds: dict[str, float] = {}
     phase_seconds: dict[Phase, float] = {}
     training_seconds: float = 0.0
@@ -82,6 +86,7 @@ class Record(Data):
     gradient_norms: list[float | None] = []  # per update of a check, before clipping and without the loss scale
     head_gradient_norms: list[float | None] = []  # the same, of the output layer's weight alone
     checked_seq_len: int | None = None  # of a check's samples
+    checked_updates: int | None = None  # how many of the first losses are a check's
     is_reference: bool = False  # a check of a plain config that is run only for others to be held to
     peak_phase: Phase | None = None
     phase_peak_bytes: dict[Phase, int] = {}
@@ -110,6 +115,16 @@ class Record(Data):
     def trained(self) -> bool:
         """Whether it trained properly, however slowly."""
         return self.status in ("ok", "slow")
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether it ended in an error or hung, for a cause that we do not know."""
+        return self.status in ("failed", "timeout")
+
+    @property
+    def confirms(self) -> bool:
+        """Whether it was launched after a search had ended."""
+        return self.purpose in ("confirm", "check")
 
     @property
     def out_of_memory(self) -> bool:

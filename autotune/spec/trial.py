@@ -15,6 +15,8 @@ from autotune.spec.workload import Factory, Lora, Script, SurveyedBatch
 
 # A trial must not report to the user's trackers, or hand itself to DeepSpeed's own autotuner.
 OFF_IN_TRIALS = ("tensorboard", "wandb", "comet", "csv_monitor", "autotuning")
+CHECK_ACCUMULATION = 2  # the fewest micro steps with which a fault in accumulating shows
+NORM_KEY = "compute_grad_norm"  # of ZeRO's section; a check needs the norm
 # From fp16's usual loss scale of 2**16, the first updates would all be skipped while the scale comes down.
 _LOW_LOSS_SCALE_POWER = 4
 
@@ -26,7 +28,9 @@ class TrialLength(Data):
     least_timed: int = 3
     most_timed: int = 30
     timed_seconds: float = 1.0  # between the two counts, go on until this long has been timed
+    ample_seconds: float | None = None  # this long is enough, however few updates it took
     most_accumulation: int | None = None  # runs fewer micro steps per update than the config says
+    checked_updates: int = 0  # the first of the warm-up, which make the same-model check in a trial that is then timed
     gathers_weights: bool = False  # once, as for saving
     best_seconds: float | None = None  # per update, of the best trial so far
     margin: float = 0.0  # by which a trial must be slower than that to be stopped
@@ -42,6 +46,8 @@ class TrialLength(Data):
     def is_enough(self, timed: list[float], seconds: float) -> bool:
         """Tells whether these updates, which took `seconds` together, are all that the trial needs to time."""
         if len(timed) >= self.most_timed:
+            return True
+        if self.ample_seconds and seconds >= self.ample_seconds:
             return True
         return len(timed) >= self.least_timed and seconds >= self.timed_seconds
 
@@ -79,8 +85,18 @@ class Trial(Data):
 
     @property
     def is_check(self) -> bool:
-        """Whether it must start and train alike under every config, so that losses can be compared."""
+        """Whether it is a same-model check and nothing else."""
         return self.purpose == "check"
+
+    @property
+    def has_check(self) -> bool:
+        """Whether it must start and train alike under every config, so that losses can be compared."""
+        return self.is_check or self.length.checked_updates > 0
+
+    @property
+    def checked_updates(self) -> int:
+        """The number of updates, from the first on, that belong to the check."""
+        return self.length.warm_up + self.length.most_timed if self.is_check else self.length.checked_updates
 
     @property
     def zero_stage(self) -> int:
@@ -106,8 +122,16 @@ class Trial(Data):
     @property
     def accumulation_run(self) -> int:
         """The micro steps that the trial really runs in an update."""
-        steps = min(self.accumulation, self.length.most_accumulation or self.accumulation)
-        if self.is_check and steps * self.dims.data % self.check_samples:
+        if self.is_check:
+            return self.check_accumulation
+        return min(self.accumulation, self.length.most_accumulation or self.accumulation)
+
+    @property
+    def check_accumulation(self) -> int:
+        """The micro steps in an update of a check."""
+        most = self.length.most_accumulation if self.is_check else CHECK_ACCUMULATION
+        steps = min(self.accumulation, most or self.accumulation)
+        if steps * self.dims.data % self.check_samples:
             return steps + 1  # or one of the samples would weigh more than the other
         return steps
 
@@ -121,7 +145,7 @@ class Trial(Data):
 
         All samples fill equally many, so the update's mean loss and gradient are the same under every config.
         """
-        steps = self.accumulation_run
+        steps = self.check_accumulation
         first = rank // self.dims.replica * steps
         return [position * self.check_samples // (self.dims.data * steps) for position in range(first, first + steps)]
 
@@ -137,8 +161,11 @@ class Trial(Data):
     def record_fields(self) -> Config:
         """Gives the fields that a `Record` takes over from its trial."""
         fields: Config = {"knobs": self.knobs, "purpose": self.purpose, "estimate": self.estimate}
-        if self.is_check:
+        fields |= {"accumulation": self.accumulation, "accumulation_run": self.accumulation_run}
+        fields["tests_the_fit"] = self.length.gathers_weights
+        if self.has_check:
             fields |= {"checked_seq_len": self.seq_len, "is_reference": self.is_reference}
+            fields["checked_updates"] = self.checked_updates
         return fields
 
     def engine_config(self) -> Config:
@@ -151,8 +178,8 @@ class Trial(Data):
             config.pop(section, None)
         if not self.script:  # a schedule costs nothing, and its warm-up would keep the weights from changing
             config.pop("scheduler", None)
-        if self.is_check:
-            config.get(ZERO, {}).pop("compute_grad_norm", None)  # it is on by default
+        if self.has_check:
+            config.get(ZERO, {}).pop(NORM_KEY, None)  # it is on by default
         if self.precision == "fp16" and not get_key(config, "fp16.loss_scale"):
             set_key(config, "fp16.initial_scale_power", _LOW_LOSS_SCALE_POWER)
         return config

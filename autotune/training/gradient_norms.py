@@ -14,20 +14,21 @@ from autotune.training.layers import hugging_face_part, shape_of, size_of
 
 
 class GradientNorms(Hooks):
-    """Records for each applied update the norm of the whole gradient, and that of the head's.
+    """Records for each update of a check the norm of the whole gradient, and that of the head's.
 
     Both are taken before clipping and without the loss scale. The head has a norm of its own because it is a small
     part of a deep model's, and a fused loss makes its gradient apart from all the others.
     """
 
-    def __init__(self, model: torch.nn.Module) -> None:
-        """`model` must still be whole. Its engine may split it."""
+    def __init__(self, model: torch.nn.Module, updates: int) -> None:
+        """It measures the first `updates`. `model` must still be whole. Its engine may split it."""
+        self._updates = updates
         self._head_name, self._head_size = _find_head(model)
         self._engine: DeepSpeedEngine = None
         self._norms: list[float | None] = []
         self._head_norms: list[float | None] = []
         # In the step under way:
-        self._is_boundary = False
+        self._is_measured = False
         self._loss_scale: float | None = None
         self._norm_before_step: float | None = None
         self._scaled_head_norm: float | None = None
@@ -37,14 +38,14 @@ class GradientNorms(Hooks):
 
     def before_step(self) -> None:
         engine = self._engine
-        self._is_boundary = engine.is_gradient_accumulation_boundary()
-        if self._is_boundary:
+        self._is_measured = engine.is_gradient_accumulation_boundary() and len(self._norms) < self._updates
+        if self._is_measured:
             self._loss_scale = deepspeed_api.loss_scale(engine)
             self._norm_before_step = deepspeed_api.norm_that_the_step_will_not_keep(engine)
             self._scaled_head_norm = self._measure_head()
 
     def after_step(self) -> None:
-        if not self._is_boundary or not self._engine.was_step_applied():
+        if not self._is_measured or not self._engine.was_step_applied():
             return
         norm = head_norm = None
         if self._loss_scale:

@@ -1,6 +1,8 @@
 """Evidence that a config really trains: weights that change, and a start that is the same under every config."""
 
+import contextlib
 import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import deepspeed
@@ -10,6 +12,8 @@ from autotune.spec.data import Config
 from autotune.spec.optimizer_config import optimizer_is_a_knob
 from autotune.training.layers import width_of
 from autotune.training.models.quantized.counting import plain_parameters
+
+_Setting = tuple[object, str, Any]  # a module or a config, the name of one of its attributes, and the value
 
 _SAMPLED_WEIGHTS = 256  # of each parameter: enough to see it change, and cheap to copy
 # The check's learning rate. An update moves a layer's output in proportion to its width, so the rate falls with that.
@@ -25,20 +29,44 @@ def sample_weights(model: torch.nn.Module) -> list[float]:
 
 def switch_off_randomness(config: Any) -> None:
     """Sets dropout and the jitter of routers to 0 in a Hugging Face config."""
-    for part in (config, config.get_text_config()):
-        for key, value in part.to_dict().items():
-            if isinstance(value, float) and ("drop" in key or "jitter" in key):
-                setattr(part, key, 0.0)
+    _switch_off(_settings_in([config, config.get_text_config()]))
 
 
 def switch_off_dropout(model: torch.nn.Module) -> None:
     """Sets dropout to 0 in a model that is already built."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.modules.dropout._DropoutNd):
-            module.p = 0.0
-        for key, value in vars(module).items():
-            if isinstance(value, float) and "drop" in key:
-                setattr(module, key, 0.0)
+    _switch_off(_settings_in(model.modules()))
+
+
+@contextlib.contextmanager
+def without_randomness(model: torch.nn.Module) -> Iterator[None]:
+    """Switches off all that is random in a model's forward pass, and afterwards on again."""
+    configs = [module.config for module in model.modules() if hasattr(getattr(module, "config", None), "to_dict")]
+    settings = _settings_in([*model.modules(), *configs])
+    _switch_off(settings)
+    yield
+    for owner, name, value in settings:
+        setattr(owner, name, value)
+
+
+def _settings_in(owners: Iterable[object]) -> list[_Setting]:
+    return [(owner, name, getattr(owner, name)) for owner in owners for name in _sources_of_randomness(owner)]
+
+
+def _switch_off(settings: list[_Setting]) -> None:
+    for owner, name, value in settings:
+        setattr(owner, name, type(value)(0))
+
+
+def _sources_of_randomness(owner: object) -> list[str]:
+    """Names the attributes of a module or a config that hold a rate of dropout or the like."""
+    if isinstance(owner, torch.nn.modules.dropout._DropoutNd):
+        return ["p"]
+    names = []
+    for name, value in vars(owner).items():
+        is_a_rate = isinstance(value, float) and ("drop" in name or "jitter" in name)
+        if is_a_rate or name == "apply_spec_augment":  # which masks a speech model's audio at random
+            names.append(name)
+    return names
 
 
 def seed_by_name(model: torch.nn.Module) -> None:

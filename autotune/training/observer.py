@@ -5,7 +5,7 @@ import gc
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -89,6 +89,16 @@ class Observer(Hooks):
         """Begins to observe the engine. `hooks` are the workload's own, and come after the rank's."""
         self._hooks += hooks
         attach_hooks(engine, [*self._hooks, self])
+
+    @contextlib.contextmanager
+    def uncounted_memory(self) -> Iterator[None]:
+        """Lets some updates of the warm-up run without the limit, and forgets their peaks."""
+        peaks = dict(self._peaks)
+        self._device.lift_limit()
+        yield
+        gc.collect()
+        self._device.restore_limit()
+        self._peaks = peaks
 
     def conclude(self, error: Exception | None = None) -> Observation:
         """Gives all that the observer and its hooks have found. It raises no error of theirs."""

@@ -2,8 +2,7 @@
 
 import contextlib
 import dataclasses
-import math
-import statistics
+import functools
 from pathlib import Path
 
 from autotune.inputs.command.script_files import edited_files
@@ -14,12 +13,10 @@ from autotune.launch.pool import Pool
 from autotune.report.progress import Progress
 from autotune.report.summary import describe_setup
 from autotune.search.advisor import Advisor
-from autotune.search.agreement import disagreement
 from autotune.search.answer import conclude
 from autotune.search.budget import Budget, Stopped
-from autotune.search.confirm import Confirmation
+from autotune.search.course import Course
 from autotune.search.earlier_answer import no_poorer_than
-from autotune.search.loop import Search
 from autotune.search.trials import Trials
 from autotune.spec.errors import BadInput, MachineLost, RunFailed
 from autotune.spec.outcome import Outcome, RunStatus
@@ -65,7 +62,7 @@ class Run:
         self._earlier: Outcome | None = None  # what the start before this one answered
         self._place: TrainingPlace | None = None  # kept through faults, so that a command starts only once
         self._advisor: Advisor | None = None
-        self._search_ended: StopReason | None = None
+        self._course: Course | None = None
         self._explanation = Explanation()
 
     def execute(self) -> Outcome:
@@ -113,8 +110,8 @@ class Run:
 
     def _conclude_stopped(self, reason: StopReason) -> Outcome:
         status: RunStatus | None = "interrupted" if self.budget.signal else None
-        if self._search_ended:
-            return self._conclude(self._search_ended.and_then(reason), status)
+        if self._course and self._course.search_ended:
+            return self._conclude(self._course.search_ended.and_then(reason), status)
         outcome = self._conclude(reason, status)
         if outcome.status == "nothing_fits":  # which is not known, for the closest candidate never had its turn
             return outcome.model_copy(update={"status": "failed", "closest": None})
@@ -143,7 +140,7 @@ class Run:
             finished = len([record for record in records if record.finished])
             if finished > finished_before:
                 losses, finished_before = 0, finished
-            self._inputs, self._search_ended = self._given, None
+            self._inputs, self._course = self._given, None
             self._stored = self._resumed_setup() if records else None
             try:
                 return self._tune(records)
@@ -191,19 +188,20 @@ class Run:
             if space.setup.dry_runs_on_other_libraries:
                 estimator = started.enter_context(open_estimator(workers, True, self.budget.check))
             earlier = earlier_trials(self._warm_start, space.setup)
-            self._advisor = Advisor(space, estimator, lambda: pool.free_cores, earlier, self.budget.check)
+            advisor = self._advisor = Advisor(
+                space, estimator, lambda: pool.free_cores, earlier, self.budget.check, self._job.sampler
+            )
 
             def show(record: Record) -> None:
-                self._progress.trial(record, space.obeys_pins(record.knobs), self._seconds_left(records, pool.slots))
+                seconds_left = course.seconds_left() if record.launched else None
+                self._progress.trial(record, space.obeys_pins(record.knobs), seconds_left)
 
             self._progress.resume([record for record in records if space.obeys_pins(record.knobs)])
             runner = StoredRunner(pool, self.folder, self._job.trial_timeout, self.budget.is_overdue)
             trials = Trials(runner, self.budget, records, show)
-            self._search_ended = Search(self._advisor, trials).run()
-            _confirm(space, trials)
-            if not disagreement(records):
-                self._explanation.fill(self._inputs, self._advisor, estimator, records)
-            return self._search_ended
+            explain = functools.partial(self._explanation.fill, self._inputs, advisor, estimator, records)
+            course = self._course = Course(advisor, trials, explain)
+            return course.run()
 
     def _find_place(self) -> TrainingPlace:
         log = self.folder.log("command.log")
@@ -217,21 +215,3 @@ class Run:
         self._inputs, space = preparation.begin(self._inputs, place, self._cpu_ranks, self._has_lost_machine)
         check_trials_are_comparable(self.folder, space.setup)
         return space
-
-    def _seconds_left(self, records: list[Record], slots: int) -> float | None:
-        """Gives a rough figure for the progress line, or None if nothing bounds the run."""
-        searched = [record for record in records if record.purpose == "search"]
-        durations = [record.seconds for record in searched if record.launched and record.finished]
-        left = self.budget.seconds_left
-        if self.budget.trials and durations and not self._search_ended:
-            trials_left = self.budget.trials - len(durations)
-            left = min(left, trials_left * statistics.fmean(durations) / slots)
-        return left if math.isfinite(left) else None
-
-
-def _confirm(space: Space, trials: Trials) -> None:
-    try:
-        while trial := Confirmation(space, trials.records).next_trial():
-            trials.run(trial)
-    finally:
-        trials.cancel()

@@ -32,7 +32,7 @@ class ZeroStage(Knob):
     key = f"{ZERO}.stage"
     is_ordered = False  # a higher stage need be neither slower nor smaller
     shows_in_counted_work = True
-    unexplained_speed = 0.05  # each stage runs other code of DeepSpeed's
+    unexplained_speed = 0.2  # each stage runs other code, and half of the published step times are 15% off or more
     followers = ("optimizer", "offload_optimizer")
     usual_saving = 0.8
     is_main = True

@@ -78,10 +78,10 @@ def _speed_up_figure(outcome: Outcome, best: Best) -> Figure:
     gain = outcome.speed_up
     if gain:
         value = f"{gain.ratio:.2f}x"
-        detail = f"95% interval {gain.low:.2f} to {gain.high:.2f}, from {gain.rounds} rounds"
+        detail = f"95% interval {gain.low:.2f} to {gain.high:.2f}, from runs in turns"
     elif baseline and baseline.knobs == best.knobs:
         value = "none"
-        detail = "nothing clearly beat the baseline"
+        detail = f"the baseline stays: {summary.why_the_baseline_stays(outcome, best)}"
     elif baseline and baseline.status == "ok":
         value = "not confirmed"
         detail = "the run ended before the two had run in turns"

@@ -38,6 +38,12 @@ def can_schedule_partial_offload() -> bool:
     return hasattr(stage3.DeepSpeedZeroOptimizer_Stage3, "_sync_backup_optimizer_group")
 
 
+def set_accumulation(engine: DeepSpeedEngine, micro_steps: int) -> None:
+    """Changes the number of micro steps in an update. It must be called between two updates."""
+    engine.set_train_batch_size(micro_steps * engine.train_micro_batch_size_per_gpu() * engine.dp_world_size)
+    engine.micro_steps = 0  # the boundary is where this count divides
+
+
 def load_config(path: str) -> Config:
     """Reads a config's file as `deepspeed.initialize` would."""
     if hasattr(deepspeed, "load_ds_config"):

@@ -15,6 +15,7 @@ class CpuDevice(Device):
     """A CPU rank's memory is counted by a meter. That slows every operation, so it stops after the warm-up steps."""
 
     def __init__(self, limit: int | None) -> None:
+        self._limit = limit
         self._meter = Meter(limit)
         self._metering = contextlib.ExitStack()
         self._is_metering = False
@@ -27,6 +28,12 @@ class CpuDevice(Device):
 
     def take_peak(self) -> int:
         return self._meter.take_peak()
+
+    def lift_limit(self) -> None:
+        self._meter.start_over(limit=None)
+
+    def restore_limit(self) -> None:
+        self._meter.start_over(self._limit)
 
     def end_warm_up(self) -> None:
         self._metering.close()

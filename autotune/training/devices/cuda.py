@@ -165,6 +165,15 @@ class CudaDevice(Device):
         self._reset_peaks(self._index)
         return int(stats["allocated_bytes"]["all"]["peak"])
 
+    def lift_limit(self) -> None:
+        torch.cuda.set_per_process_memory_fraction(1.0, self._index)
+
+    def restore_limit(self) -> None:
+        torch.cuda.empty_cache()  # the cap is tested only when the allocator asks for more
+        self._cap_allocator()
+        self._reset_peaks(self._index)
+        self._reserved = 0
+
     def end_warm_up(self) -> None:
         # Kernels and further communicators have been loaded since, and left less for the allocator.
         self._cap_allocator()

@@ -22,6 +22,12 @@ class Device:
         """Gives the most bytes that were allocated at once since the last call."""
         raise NotImplementedError
 
+    def lift_limit(self) -> None:
+        """Lets the rank take all the memory that the device has."""
+
+    def restore_limit(self) -> None:
+        """Brings the limit back, and forgets what was taken without it."""
+
     def end_warm_up(self) -> None:
         """Prepares for the steps that are timed."""
 

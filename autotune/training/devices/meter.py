@@ -89,6 +89,12 @@ class Meter(TorchDispatchMode):
         self._peak = self.now
         return peak
 
+    def start_over(self, limit: int | None) -> None:
+        """Goes on under another limit, as if there had been no peak so far."""
+        self._subtract_freed()
+        self.limit = limit
+        self._peak = self._overall_peak = self.now
+
     def _subtract_freed(self) -> None:
         while self._freed:
             size, _ = self._storages.pop(self._freed.pop())

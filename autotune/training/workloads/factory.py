@@ -14,7 +14,6 @@ from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
 from autotune.spec.trial import Trial
 from autotune.spec.workload import Factory
-from autotune.training import learning
 from autotune.training.batch import main_input, map_tensors
 from autotune.training.devices.device import Device
 from autotune.training.workloads.loop import LoopWorkload
@@ -72,10 +71,7 @@ class FactoryWorkload(LoopWorkload):
 
     def build_model(self, ds_config: Config) -> torch.nn.Module:
         torch.manual_seed(self._trial.seed)
-        model = self._functions.model().train()
-        if self._trial.is_check:
-            learning.switch_off_dropout(model)
-        return model
+        return self._functions.model().train()
 
     def batches(self, model: torch.nn.Module, seed: int) -> Iterator[Any]:
         torch.manual_seed(seed)

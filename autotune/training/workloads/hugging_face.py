@@ -9,7 +9,6 @@ from deepspeed import DeepSpeedEngine
 from transformers.integrations import HfDeepSpeedConfig
 
 from autotune.spec.data import Config
-from autotune.training import learning
 from autotune.training.compat.transformers_api import dtype_argument, initialize_every_shard
 from autotune.training.models.architecture import model_class_and_config
 from autotune.training.models.audio import keep_every_layer
@@ -29,9 +28,6 @@ class HuggingFaceWorkload(LoopWorkload):
         model_class, config = model_class_and_config(self._trial.model, self._trial.task)
         if model_class.main_input_name in AUDIO_INPUTS:
             keep_every_layer(config)
-        if self._trial.is_check:
-            learning.switch_off_randomness(config)
-            config.apply_spec_augment = False  # which masks a speech model's audio at random
         torch.manual_seed(self._trial.seed)
         if self._trial.zero_stage == 3:
             # While this object lives, transformers builds models under zero.Init.
@@ -53,7 +49,7 @@ class HuggingFaceWorkload(LoopWorkload):
         return self._moved({name: torch.cat([tensor] * self._rows) for name, tensor in one.items()})
 
     def loss(self, engine: DeepSpeedEngine, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        return self._batches.loss(engine, batch, by_sample=self._trial.is_check)
+        return self._batches.loss(engine, batch, by_sample=self._is_checking)
 
     @functools.cached_property
     def _batches(self) -> Batches:
@@ -76,7 +72,5 @@ class HuggingFaceWorkload(LoopWorkload):
         options = {"attn_implementation": attention, dtype_argument(): self._dtype}
         model = new_model(model_class, config, self._trial.task, has_adapters=bool(self._trial.lora), **options)
         model = for_training(model, self._trial.task, self._trial.lora)
-        if self._trial.is_check:
-            learning.switch_off_dropout(model)  # of the adapters, which the config does not have
         self._model = model
         return model.train()

@@ -12,6 +12,7 @@ from autotune.spec.data import Config
 from autotune.spec.trial import Trial
 from autotune.training import learning
 from autotune.training.batch import map_tensors
+from autotune.training.compat.deepspeed_api import set_accumulation
 from autotune.training.devices.device import Device
 from autotune.training.engine import start_engine
 from autotune.training.gradient_norms import GradientNorms
@@ -29,6 +30,7 @@ class LoopWorkload(Workload):
         self._trial = trial
         self._device = device
         self._dtype = _DTYPES[trial.precision]
+        self._is_checking = False
 
     @abc.abstractmethod
     def build_model(self, ds_config: Config) -> torch.nn.Module:
@@ -50,28 +52,40 @@ class LoopWorkload(Workload):
         trial = self._trial
         config = trial.engine_config()
         model = self.build_model(config)
-        hooks = [GradientNorms(model)] if trial.is_check else []
+        hooks = [GradientNorms(model, trial.checked_updates)] if trial.has_check else []
         engine = self._start_engine(model, config)
-        batches = self._batches_of(engine)
+        batches = self.batches(engine.module, trial.dims.sample_seed(trial.seed, engine.global_rank))
         new_tokens = trial.generate
         if new_tokens:
             observer.rehearse("evaluate", lambda: rehearse_generation(engine.module, next(batches), new_tokens))
         observer.attach(engine, *hooks)
+        if trial.is_check:
+            self._check(engine, observer)
+        elif trial.has_check:
+            set_accumulation(engine, trial.check_accumulation)
+            with observer.uncounted_memory():  # a check reads gradients, for which the user's job needs no room
+                self._check(engine, observer)
+            set_accumulation(engine, trial.accumulation_run)
         while not observer.done:
             engine.backward(self.loss(engine, next(batches)))
             engine.step()
 
-    def _batches_of(self, engine: DeepSpeedEngine) -> Iterator[Any]:
-        trial, rank = self._trial, engine.global_rank
-        if not trial.is_check:
-            return self.batches(engine.module, trial.dims.sample_seed(trial.seed, rank))
+    def _check(self, engine: DeepSpeedEngine, observer: Observer) -> None:
+        """Trains on the check's samples, without dropout."""
+        trial = self._trial
         batches = [self.check_batch(engine.module, sample) for sample in range(trial.check_samples)]
-        # Each is given as a copy, because a loss may take entries out of its batch.
-        return (map_tensors(torch.clone, batches[sample]) for sample in itertools.cycle(trial.samples_to_check(rank)))
+        samples = itertools.cycle(trial.samples_to_check(engine.global_rank))
+        self._is_checking = True
+        with learning.without_randomness(engine.module):
+            while not observer.done and observer.applied_updates < trial.checked_updates:
+                # A copy is given, because a loss may take entries out of its batch.
+                engine.backward(self.loss(engine, map_tensors(torch.clone, batches[next(samples)])))
+                engine.step()
+        self._is_checking = False
 
     def _start_engine(self, model: torch.nn.Module, config: Config) -> DeepSpeedEngine:
         options = None
-        if self._trial.is_check:
+        if self._trial.has_check:
             self._seed_for_check(model)
             options = learning.check_options(model, config)
         return start_engine(model, config, self._trial.knobs, optimizer_options=options)

@@ -94,7 +94,7 @@ class PreferenceWorkload(HuggingFaceWorkload):
         model = self.build_model(config).requires_grad_(False)
         for own, given in zip(model.parameters(), policy.parameters(), strict=True):
             _shard_of(own).copy_(_shard_of(given))
-        if self._trial.is_check:
+        if self._trial.has_check:
             self._seed_for_check(model)
         knobs = {name: value for name, value in self._trial.knobs.items() if name in _KNOBS_OF_THE_REFERENCE}
         for patch in patches_for(knobs):
