@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import released
+import released_code
 
 
 def timed_run(code, *options):
@@ -39,7 +39,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     ratios = []
     with tempfile.TemporaryDirectory() as folder:
-        released.check_out(folder)
+        released_code.check_out(folder)
         subprocess.run([sys.executable, "-m", "compileall", "-q", f"{folder}/autotune"], check=True)
         for _ in range(parser.parse_args().rounds):
             ours, answer = timed_run(Path(__file__).parents[1])

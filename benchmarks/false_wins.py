@@ -1,10 +1,12 @@
 """How often another config "clearly" beats the baseline when four configs are equally fast. It is simulated.
 
-The product's own search and confirmation run on made-up launches, whose speeds differ only by noise. It also gives how
-often the interval holds the true speed-up, and what a true gain takes to show.
+The product's own search and confirmation run on made-up launches, whose speeds differ only by noise. Half of the runs
+have `--trials 4`, and half no budget. It also gives how often the interval holds the true speed-up, and what a
+true gain takes to show.
 """
 
 import argparse
+import itertools
 import math
 import random
 import statistics
@@ -18,12 +20,18 @@ from autotune.search.budget import Budget
 from autotune.search.confirm import Confirmation
 from autotune.search.course import Course
 from autotune.search.trials import Trials
-from autotune.spec.estimate import NoEstimate
+from autotune.spec.estimate import Estimate, Work
 from autotune.spec.record import Record
 
 
 def four_configs():
     return Space(Table("gpt2").setup, {"micro_batch": [1, 2, 4, 8]}, {}, {})
+
+
+def alike(setup, knobs):
+    """Stands in for a dry run. All configs are predicted to tie, by different work."""
+    figures = {"peak_bytes": 1, "peak_phase": "backward", "phase_peak_bytes": {}, "made_of": {}, "host_peak_bytes": 0}
+    return Estimate(knobs=knobs, work=Work(flops=knobs["micro_batch"]), predicted_seconds={"matmuls": 1}, **figures)
 
 
 class Noisy:
@@ -53,7 +61,7 @@ class Noisy:
 
 
 def simulate(space, noise, gain, seed, trials=None):
-    advisor, records = Advisor(space, lambda *_: NoEstimate("none"), lambda: 0, sampler="random"), []
+    advisor, records = Advisor(space, alike, lambda: 1), []
     Course(advisor, Trials(Noisy(space, noise, gain, seed), Budget(trials, None), records, lambda _: None)).run()
     confirmation = Confirmation(space, records)
     interval = confirmation.speed_up(confirmation.challenger)
@@ -66,12 +74,14 @@ def simulate(space, noise, gain, seed, trials=None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=100_000)
     arguments = parser.parse_args()
     space, seeds = four_configs(), range(arguments.first_seed, arguments.first_seed + arguments.runs)
-    for noise, gain in ((0.01, 0), (0.03, 0), (0.1, 0), (0.2, 0), (0.01, 0.03), (0.01, 0.05), (0.1, 0.3), (0.1, 1)):
-        runs = pd.DataFrame([simulate(space, noise, gain, seed, trials=4) for seed in seeds])
+    for noise, gain in ((0.01, 0), (0.05, 0), (0.2, 0), (0.01, 0.05), (0.1, 0.5)):
+        runs = pd.DataFrame(
+            [simulate(space, noise, gain, seed, trials) for seed, trials in zip(seeds, itertools.cycle([4, None]))]
+        )
         print(
             f"noise {noise:.0%}, gain {gain:.0%}: another config wins in {runs.won.mean():.1%}; the interval holds the "
             f"truth in {statistics.fmean(runs.covered.dropna()):.1%}; {runs.launches.mean():.1f} launches after the "

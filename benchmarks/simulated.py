@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pandas as pd
-import released
+import released_code
 from virtual import COSTS, Job, Machine, Truth
 
 from autotune.knobs.space import Space
@@ -47,41 +47,48 @@ def prepare(machine, job):
         machine.now += job.costs.script_start
 
 
-def today(job, truth, seed, seconds, sampler="informed"):
-    """Runs today's search, and gives what came of it."""
+def run_today(job, truth, seed, seconds):
+    """Runs today's search as `run` does. Gives its machine, advisor and records, and why it ended if it did in time."""
     types = SimpleNamespace(Record=Record, Estimate=Estimate, parts=dict)
     machine = Machine(job, truth, seed, types, SECONDS_SAVED, job.costs.cores_beside_a_trial)
     space = Space(job.setup.model_copy(update={"seed": seed}), job.listing, {}, {})
     space.setup = with_script(space.setup, job, workload)
-    budget, records, explained = Budget(None, seconds, lambda: machine.now), [], []
+    budget = Budget(None, seconds, lambda: machine.now)
+    run = SimpleNamespace(machine=machine, records=[], reason=None, has_advice=False)
 
     def estimate(setup, knobs):
         budget.check()
         return machine.estimate(setup, knobs)
 
     def explain():
-        if winner := standing_confirmation(space, records).winner():
-            advisor.explorer.look_at(predictable_alternatives(space, winner.found.knobs, records).values())
-        if not explained:  # the advice on the space `wide`
+        if winner := standing_confirmation(space, run.records).winner():
+            run.advisor.explorer.look_at(predictable_alternatives(space, winner.found.knobs, run.records).values())
+        if not run.has_advice:  # on the space `wide`
             machine.now += MAX_DRY_RUNS * job.costs.dry_run
+        run.has_advice = True
         budget.check()
-        explained.append(True)
 
     prepare(machine, job)
     machine.now += job.costs.measuring_rates
-    advisor = Advisor(space, estimate, lambda: machine.free_cores, sampler=sampler, clock=lambda: machine.now)
-    course, has_ended = Course(advisor, Trials(machine, budget, records, lambda record: None), explain), False
+    run.advisor = Advisor(space, estimate, lambda: machine.free_cores, clock=lambda: machine.now)
+    course = Course(run.advisor, Trials(machine, budget, run.records, lambda record: None), explain)
     with mock.patch.object(explorer, "ThreadPoolExecutor", machine.executor), contextlib.suppress(Stopped):
-        course.run()
-        has_ended = True
-    confirmation = standing_confirmation(space, records)
+        run.reason = course.run()
+    return run
+
+
+def today(job, truth, seed, seconds):
+    run = run_today(job, truth, seed, seconds)
+    confirmation = standing_confirmation(run.advisor.space, run.records)
     winner = confirmation.winner()
-    return figures(machine, truth, records, confirmation, bool(winner and winner.is_confirmed), has_ended)
+    return figures(
+        run.machine, truth, run.records, confirmation, bool(winner and winner.is_confirmed), bool(run.reason)
+    )
 
 
 def first_release(job, truth, seed, seconds):
     """Runs the search of release 0.1.0, as its `run` did."""
-    names = "advisor budget confirm effects loop scout trials".split()
+    names = ["advisor", "budget", "confirm", "effects", "loop", "scout", "trials"]
     old = SimpleNamespace(**{name: importlib.import_module(f"first_release.search.{name}") for name in names})
     spec = {
         name: importlib.import_module(f"first_release.spec.{name}")
@@ -146,17 +153,18 @@ def main():
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=1000, help="the search was designed on those below 1000")
     parser.add_argument("--knob-error", type=float, default=0, help="a further error in speed for each knob's value")
-    parser.add_argument("--only-today", action="store_true")
+    parser.add_argument("--searches", nargs="+", choices=["today", "0.1.0"], default=["today", "0.1.0"])
     arguments = parser.parse_args()
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        released.make_importable(folder)
+        released_code.make_importable(folder)
         for job in map(Job, arguments.jobs):
             for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
                 truth = Truth(job, seed, arguments.knob_error)
                 for minutes in arguments.minutes:
-                    for search in (today,) if arguments.only_today else (today, first_release):
-                        labels = {"job": job.name, "--time": minutes, "search": search.__name__}
+                    for name in arguments.searches:
+                        search = today if name == "today" else first_release
+                        labels = {"job": job.name, "--time": minutes, "search": name}
                         rows.append(labels | search(job, truth, seed, 60 * minutes or None))
     groups = pd.DataFrame(rows).groupby(["job", "--time", "search"], sort=False)
     extremes = {"worst": groups["of best"].min(), "most after": groups["after"].max()}

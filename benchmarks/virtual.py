@@ -92,7 +92,6 @@ class Machine:
     def __init__(self, job, truth, seed, types, seconds_saved=(0, 0), cores_beside_a_trial=0):
         """`types` has the release's `Record` and `Estimate`. `seconds_saved` are of our loop's start and a script's."""
         self.now = 0.0
-        self.start_up_seconds = 0.0
         self._job, self._costs, self._truth, self._types = job, job.costs, truth, types
         self._generator = random.Random(seed)
         self._seconds_saved, self._cores_beside_a_trial = seconds_saved, cores_beside_a_trial
@@ -129,7 +128,6 @@ class Machine:
 
     def start(self, number, trial):
         row, start_up = self._job.row(trial.knobs), self.seconds_to_start(trial.script)
-        self.start_up_seconds += start_up
         fields = {"number": number, "cap_bytes": self._truth.cap, "peak_bytes": self._truth.peak(row)}
         if self._truth.fits(row):
             fields |= self._train(trial, row)

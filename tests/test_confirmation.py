@@ -1,48 +1,129 @@
 import itertools
+from types import SimpleNamespace
 
+import false_wins
 import pytest
-from support import TINY_JOB, make_space
+from support import SHALLOW, TINY_JOB, make_space
 
 import autotune
+from autotune.knobs.build import build_trial
+from autotune.report.summary import headline, sections
 from autotune.search import same_model
+from autotune.search.advisor import Advisor
+from autotune.search.answer import conclude
 from autotune.search.checks import check_trial
 from autotune.search.confirm import Confirmation
+from autotune.search.lengths import with_check
 from autotune.spec.record import Record
+from autotune.spec.stop import TIME_UP
 from autotune.spec.trial import TrialLength
 
 HEALTHY = [6.0, 5.5, 5.0]
+CRASH = {"status": "failed", "reason": "NCCL error", "tokens_per_s": None}
+RAN_OUT = {"status": "oom", "updates_done": 5, "peak_bytes": 900, "tokens_per_s": None}
 
 
-def confirm(searched, speeds, peaks=(100, 100, 100), **failures):
-    """Candidate 0 is the baseline. `speeds` are each candidate's in the confirmation, round after round."""
-    space = make_space(global_batch=8, space={"knobs": {"micro_batch": [1, 2, 4]}})
+def confirm(searched, speeds, peaks=(100, 100, 100), global_batch=8, changes=lambda candidate, trial, count: {}):
+    """Candidate 0 is the baseline. `speeds` are each candidate's in the confirmation, launch after launch.
+
+    `changes` gives other fields for a launch, of which `count` have gone before it for that candidate.
+    """
+    space = make_space(global_batch=global_batch, space={"knobs": {"micro_batch": [1, 2, 4]}})
     candidates, rounds = list(space.candidates()), [itertools.cycle(each) for each in speeds]
     records = [
-        Record(number=i, knobs=candidates[i], status="ok", tokens_per_s=speed, peak_bytes=peaks[i])
+        Record(
+            number=i,
+            knobs=candidates[i],
+            status="ok",
+            tokens_per_s=speed,
+            peak_bytes=peaks[i],
+            update_seconds=[space.setup.tokens_per_update / speed],
+        )
         for i, speed in enumerate(searched)
     ]
+    order, trials = [], []
     while trial := Confirmation(space, records).next_trial():
         i = candidates.index(trial.knobs)
         fields = {"status": "ok", "peak_bytes": peaks[i], "losses": HEALTHY} | trial.record_fields()
         fields["tokens_per_s"] = next(rounds[i]) if trial.purpose == "confirm" else 1
-        assert trial.purpose == "check" or trial.accumulation_run == trial.accumulation
-        records.append(Record(number=len(records), **fields | failures.get(f"{trial.purpose}{i}", {})))
+        fields["extrapolated"] = trial.micro_steps_left_out > 0
+        records.append(Record(number=len(records), **fields | changes(i, trial, order.count(i))))
+        order.append(i)
+        trials.append(trial)
     confirmation = Confirmation(space, records)
-    order = [candidates.index(record.knobs) for record in records if record.purpose == "confirm"]
-    return confirmation, confirmation.winner().found.number, order
+    winner = confirmation.winner()
+    outcome = conclude(Advisor.idle(space), records, TIME_UP, None, [])
+    return SimpleNamespace(
+        space=space, state=confirmation, winner=winner.found.number, order=order, trials=trials, outcome=outcome
+    )
 
 
-def test_the_speed_up_comes_from_interleaved_runs_alone():
-    confirmation, winner, order = confirm([100, 300, 290], [[99, 100, 101], [140, 141, 139], [198, 200, 202]])
-    assert winner == 2  # the search's fastest was only lucky
-    assert order == [1, 2, 0, 0, 2, 1, 1, 2, 0]
-    speed_up = confirmation.speed_up(confirmation.winner())
-    assert 1.9 < speed_up.low < speed_up.ratio == pytest.approx(2) and speed_up.ratio < speed_up.high < 2.1
+def test_a_clear_gain_takes_three_launches_which_also_show_the_fit_and_the_same_model():
+    done = confirm([100, 200, 190], [[100.5], [199, 201]])
+    assert (done.winner, done.order) == (1, [1, 0, 1])
+    best, speed_up = done.outcome.best, done.outcome.speed_up
+    assert best.confirmed and "as that of trial 0" in best.same_model
+    assert 1.9 < speed_up.low < speed_up.ratio == pytest.approx(200 / 100.5, rel=1e-4) and speed_up.high < 2.1
+
+
+def test_the_speed_up_owes_nothing_to_luck_in_the_search():
+    done = confirm([100, 300, 290], [[99, 100, 101], [140, 141, 139], [198, 200, 202]])
+    assert done.winner == 2  # the search's fastest was only lucky
+    assert done.outcome.speed_up.ratio == pytest.approx(2, rel=0.01)
+
+
+def test_a_close_result_on_a_quiet_machine_takes_five_launches():
+    done = confirm([100, 104], [[101, 99.5], [103, 105, 104]])
+    assert (done.winner, done.order) == (1, [1, 0, 1, 0, 1])
 
 
 def test_the_users_config_stays_unless_it_is_clearly_beaten():
-    _, winner, order = confirm([100, 120], [[90, 100, 110], [115, 95, 105]])
-    assert (winner, len(order)) == (0, 10)  # two more rounds were given to the doubt
+    done = confirm([100, 120], [[90, 100, 110], [115, 95, 105]])
+    assert (done.winner, done.outcome.best.confirmed) == (0, True)
+    assert headline(done.outcome).endswith("nothing clearly beat it")
+
+
+def test_configs_that_tie_get_no_duel():
+    done = confirm([100, 100.5], [[100], [100]])
+    assert (done.winner, [trial.purpose for trial in done.trials]) == (0, ["confirm", "check"])
+
+
+def test_among_four_equal_configs_another_wins_in_at_most_one_run_of_twenty():
+    space = false_wins.four_configs()
+    assert sum(false_wins.simulate(space, 0.05, 0, seed, trials=4)["won"] for seed in range(100)) <= 5
+
+
+def test_nothing_is_said_to_beat_the_baseline_where_nothing_else_was_measured():
+    assert headline(confirm([100], [[100]]).outcome).endswith("no other config was measured")
+
+
+def test_a_fit_that_would_take_days_is_shown_at_a_bounded_count():
+    done = confirm([1000, 2000], [[1000], [2000]], global_batch=4194304)
+    assert max(trial.accumulation_run for trial in done.trials) == 16
+    assert (done.winner, done.outcome.best.confirmed, done.outcome.best.fit_shown_at) == (1, False, 16)
+    checks = next(section for section in sections(done.outcome) if section.title == "Checks")
+    assert checks.lines[0] == "not confirmed: its fit was shown at 16 of an update's 1,048,576 micro steps"
+
+
+@pytest.mark.parametrize(("crashes", "winner"), [(1, 1), (2, 2)])
+def test_one_passing_fault_does_not_put_the_leader_out(crashes, winner):
+    def crashing(candidate, trial, count):
+        return CRASH if candidate == 1 and count < crashes else {}
+
+    done = confirm([100, 300, 150], [[100], [300], [150]], changes=crashing)
+    assert (done.winner, done.outcome.best.confirmed) == (winner, True)
+    assert any("failed once, in trial 3: NCCL error" in note for note in done.outcome.notes) == (winner == 1)
+
+
+def test_a_check_that_needs_more_memory_than_the_job_gets_a_launch_of_its_own():
+    def running_out_in_checks(candidate, trial, count):
+        return RAN_OUT | {"updates_done": 0} if trial.length.checked_updates else {}
+
+    done = confirm([100, 300], [[100], [300]], changes=running_out_in_checks)
+    cut_short = Confirmation(done.space, done.outcome.trials + done.outcome.confirmation[:1])
+    assert cut_short.winner() is cut_short.baseline
+    assert (done.winner, done.outcome.best.confirmed) == (1, True)
+    assert "as that of trial 0" in done.outcome.best.same_model
 
 
 def test_a_gain_that_the_first_round_contradicts_is_none():
@@ -63,25 +144,45 @@ def test_a_pinned_config_wins_though_the_baseline_is_faster():
 
 
 def test_among_ties_the_one_with_more_headroom_wins():
-    assert confirm([100, 200, 199], [[100], [196, 200, 204], [194, 198, 202]], peaks=(10, 90, 50))[1] == 2
+    assert confirm([100, 200, 199.5], [[100], [196, 200, 204], [194, 198, 202]], peaks=(10, 90, 50)).winner == 2
 
 
 def test_a_finalist_that_runs_out_at_the_real_accumulation_gives_way():
-    ran_out = {"status": "oom", "peak_bytes": 900}
-    confirmation, winner, _ = confirm([100, 300, 150], [[100], [300], [150]], confirm1=ran_out)
-    assert winner == 2
-    assert [(e.out.status, e.out.peak_bytes) for e in confirmation.contenders.values() if e.out] == [("oom", 900)]
+    done = confirm([100, 300, 150], [[100], [300], [150]], changes=lambda i, *_: RAN_OUT if i == 1 else {})
+    assert (done.winner, done.order.count(1)) == (2, 1)
+    assert [(e.out.status, e.out.peak_bytes) for e in done.state.contenders.values() if e.out] == [("oom", 900)]
 
 
 def test_a_loss_that_falls_differently_cannot_win():
-    confirmation, winner, _ = confirm([100, 300, 150], [[100], [300], [150]], check1={"losses": [6.0, 5.9, 5.8]})
-    assert winner == 2
-    assert "as that of trial 0" in confirmation.same_model(confirmation.winner())
+    def learning_little(candidate, trial, count):
+        return {"losses": [6.0, 5.9, 5.8]} if candidate == 1 else {}
+
+    done = confirm([100, 300, 150], [[100], [300], [150]], changes=learning_little)
+    assert done.winner == 2
+    assert "as that of trial 0" in done.outcome.best.same_model
 
 
 def test_without_a_reference_it_is_not_checked():
-    confirmation, winner, order = confirm([100], [[100]])
-    assert (winner, order, confirmation.same_model(confirmation.winner())) == (0, [0], None)
+    done = confirm([100], [[100]])
+    assert (done.winner, done.order, done.outcome.best.same_model) == (0, [0], "not checked")
+
+
+@pytest.mark.parametrize("knobs", [{"zero_stage": 2, "offload_optimizer": "cpu"}, {"zero_stage": 3, "micro_batch": 2}])
+def test_a_check_within_a_timed_launch_is_the_same_check_and_leaves_the_peak_as_it_was(bench, knobs):
+    space = bench.space(knobs, model=SHALLOW | {"attention_dropout": 0.5}, global_batch=12)
+    length = TrialLength(least_timed=1, most_timed=1)
+
+    def run(trial):
+        bench.start(trial)
+        return bench.finish()
+
+    alone, timed = run(check_trial(space.setup, space.baseline)), run(build_trial(space.setup, space.baseline, length))
+    tight = build_trial(space.setup, space.baseline, length).model_copy(update={"memory_bytes": timed.peak_bytes})
+    both = run(with_check(tight))
+    assert (both.status, both.extrapolated, len(both.update_seconds)) == ("ok", False, 1), both.reason
+    assert both.losses[: both.checked_updates] == pytest.approx(alone.losses, rel=1e-5)
+    assert both.gradient_norms == pytest.approx(alone.gradient_norms, rel=1e-5)
+    assert both.peak_bytes == pytest.approx(timed.peak_bytes, rel=1e-3)  # so the dropout is back, with its masks
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -100,7 +100,7 @@ def confirm(space, found, outcome=lambda trial: {}, earlier=()):
     checks = []
     while trial := Confirmation(space, records).next_trial():
         fields = {"status": "ok", "tokens_per_s": 100, "losses": FALLS} | trial.record_fields()
-        if trial.is_check:
+        if trial.has_check:
             checks.append(trial)
             fields |= {"gradient_norms": [3.0]} | outcome(trial)
         records.append(Record(number=len(records), **fields))
@@ -115,9 +115,8 @@ def pinned(pins, **job):
 def test_a_plain_config_is_run_where_every_contender_has_a_new_knob():
     confirmation, checks = confirm(*pinned(CHUNKED))
     assert [(trial.is_reference, trial.knobs["loss_kernel"]) for trial in checks] == [
+        (False, "chunked"),
         (True, "stock"),
-        (False, "chunked"),
-        (False, "chunked"),
     ]
     assert confirmation.same_model(confirmation.winner()).endswith("their gradients have the same norm")
 
@@ -140,7 +139,12 @@ def test_the_check_is_shortened_until_a_plain_config_fits():
     confirmation, checks = confirm(
         space, found[:1], lambda trial: {"status": "oom"} if trial.is_reference and trial.seq_len > 2**13 else {}
     )
-    assert [(trial.dims.sequence, trial.seq_len) for trial in checks] == [(1, 2**16), (1, 2**13), (2, 2**13)]
+    assert [(trial.dims.sequence, trial.seq_len) for trial in checks] == [
+        (2, 2**16),
+        (1, 2**16),
+        (1, 2**13),
+        (2, 2**13),
+    ]
     assert "on 8192 tokens" in confirmation.same_model(confirmation.winner())
 
 

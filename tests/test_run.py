@@ -181,7 +181,7 @@ def test_a_broken_workload_ends_the_run_early_with_its_error(warm_ranks, tmp_pat
     job = write_job(tmp_path, model=TINY | {"num_key_value_heads": 3}, space="quick", trials=20, out="run")
     assert app(["run", str(job), "--json"], standalone_mode=False) == 1
     printed = capsys.readouterr()
-    assert (json.loads(printed.out)["status"], len(json.loads(printed.out)["trials"])) == ("failed", 2)
+    assert (json.loads(printed.out)["status"], len(json.loads(printed.out)["trials"])) == ("failed", 3)
     assert "The workload is broken whatever the config: RuntimeError" in printed.err
 
 

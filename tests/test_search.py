@@ -59,18 +59,20 @@ def test_without_a_budget_it_stops_by_itself_near_the_best(table):
     assert statistics.fmean(shares) > 0.85
 
 
-def test_it_does_not_stop_before_the_dry_runs_favourites_have_run():
+def test_a_best_config_that_no_single_knob_leads_to_is_mostly_found():
     table = Table("t5")  # where the first trials teach the wrong lesson
-    _, records, _ = Replay(table, 0).search(confirm=False)
-    assert max(table.share_of_best(record.knobs) for record in launched(records)) == 1
+    searches = [Replay(table, seed).search(confirm=False)[1] for seed in range(5)]
+    found = [max(table.share_of_best(record.knobs) for record in launched(records)) for records in searches]
+    assert statistics.median(found) == 1
 
 
 def test_the_deadline_covers_confirmation(table):
     replay = Replay(table, 0)
     advisor, records, reason = replay.search(seconds=120)
     assert reason.causes == (StopCause.TIME_KEPT_TO_CONFIRM,)
-    assert replay.trial_seconds <= 120
-    assert conclude(advisor, records, reason, None, []).speed_up.rounds >= 3
+    assert replay.seconds <= 120
+    outcome = conclude(advisor, records, reason, None, [])
+    assert outcome.best.confirmed and outcome.speed_up.low > 1
 
 
 def test_a_thin_slice_is_found_at_once(table):

@@ -272,8 +272,6 @@ def laid_over(below: Job, above: Job) -> Job:
 
 def job_content(job: Job) -> Config:
     """Gives the job as JSON that `parse_job` reads back. A model that is a function travels apart."""
-    if not isinstance(job.sampler, str):
-        raise BadInput(f"sampler: an object cannot be sent to a service. Give one of {', '.join(SAMPLERS)}.")
     left_out = {"batches", "loss"}
     if callable(job.model):
         left_out.add("model")

@@ -2,6 +2,7 @@
 
 import copy
 
+from autotune.knobs.families.batch import MICRO_BATCH
 from autotune.knobs.registry import KNOBS
 from autotune.spec.data import Candidate, Config
 from autotune.spec.estimate import Estimate
@@ -12,6 +13,7 @@ from autotune.spec.workload import Script
 
 # Where batches differ in length, every trial times this many updates. Fewer would let one odd batch decide.
 _UPDATES_OF_VARYING_LENGTH = 5
+_SAMPLES_OF_VARYING_LENGTH = 128  # of a replica in one of those updates; a larger update is extrapolated
 
 
 def build_config(setup: Setup, candidate: Candidate) -> Config:
@@ -43,7 +45,7 @@ def build_trial(
         seed=setup.seed,
         knobs=candidate,
         ds_config=build_config(setup, candidate),
-        length=_length_for(script, length or TrialLength()),
+        length=_length_for(script, length or TrialLength(), MICRO_BATCH.of(candidate)),
         purpose=purpose,
         estimate=estimate,
         lora=setup.lora,
@@ -56,12 +58,14 @@ def build_trial(
     )
 
 
-def _length_for(script: Script | None, length: TrialLength) -> TrialLength:
+def _length_for(script: Script | None, length: TrialLength, micro_batch: int) -> TrialLength:
     survey = script.survey if script else None
     changes: Config = {}
-    if survey and survey.lengths_vary:  # whole updates, and always as many, so that all trials time the same tokens
+    if survey and survey.lengths_vary:  # always as many updates and samples, so that all trials time the same tokens
         changes["least_timed"] = changes["most_timed"] = _UPDATES_OF_VARYING_LENGTH
-        changes["most_accumulation"] = changes["ample_seconds"] = None
+        changes["ample_seconds"] = None
+        if length.most_accumulation:
+            changes["most_accumulation"] = max(length.most_accumulation, _SAMPLES_OF_VARYING_LENGTH // micro_batch)
     if survey and survey.sets_accumulation:
         changes["most_accumulation"] = None
     return length.model_copy(update=changes)

@@ -23,6 +23,7 @@ def make_record(number: int, trial: Trial, nodes: list[NodeState], end: TrialEnd
     if reports:
         values |= _memory(reports)
         values |= reports[0].model_dump(include={"live", "environment", "versions"})
+        values["updates_done"] = min(len(report.losses) for report in reports)
         values["training_seconds"] = max(report.training_seconds for report in reports)
     if end.status == "ok":
         end = _judge_peak(values["peak_bytes"], values["cap_bytes"])

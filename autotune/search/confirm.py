@@ -49,14 +49,18 @@ class Confirmation:
     def winner(self) -> Contender | None:
         """Gives the answer so far. The user's own config stays unless it is clearly beaten."""
         baseline = self._rival if self._rival and self._space.obeys_pins(self._rival.found.knobs) else None
+        sound = [challenger for challenger in self._challengers if not challenger.is_in_doubt]
         if not baseline:
             # A fit that has been tested is worth more than a faster trial.
-            tested = [challenger for challenger in self._challengers if challenger.had_its_fit_tested]
-            return self.challenger if not tested or self.challenger in tested else self.ranking.best(tested)
-        victors = [each for each in self._challengers if each.runs and self._duel(each, baseline).is_won]
+            firmest = [challenger for challenger in sound if challenger.had_its_fit_tested] or sound
+            return self.challenger if not firmest or self.challenger in firmest else self.ranking.best(firmest)
+        victors = [each for each in sound if each.fresh and self._duel(each, baseline).is_won]
         if victors:
             return self.ranking.best(victors)
-        return self.challenger if self.challenger and self._seems_to_beat(self.challenger, baseline) else baseline
+        challenger = self.challenger
+        return (
+            challenger if challenger and challenger in sound and self._seems_to_beat(challenger, baseline) else baseline
+        )
 
     def speed_up(self, contender: Contender) -> SpeedUp | None:
         """Gives the contender's speed-up over the baseline, once both have run often enough for an interval."""
@@ -98,12 +102,12 @@ class Confirmation:
         return [*wanted, check] if check else wanted
 
     def _is_undecided(self, duel: Duel) -> bool:
-        launches = sum(len(contender.runs) for contender in self.contenders.values())
+        launches = sum(len(contender.fresh) for contender in self.contenders.values())
         if not self._space.obeys_pins(duel.baseline.found.knobs):  # it cannot win, and is only compared with
             return not duel.speed_up()
         if duel.is_won_early or launches >= _MAX_LAUNCHES:
             return False
-        noise, gain = self.ranking.noise, self.ranking.gain(duel.challenger, duel.baseline)
+        noise, gain = self.ranking.noise, duel.challenger.mean_of_all - duel.baseline.mean_of_all
         if noise.is_quiet and launches >= _LAUNCHES_IF_QUIET and duel.speed_up():
             return False
         return gain > max(_TIE, noise.deviation)  # even the most launches would not show less
@@ -153,16 +157,16 @@ class Confirmation:
     def _choose_challenger(self) -> Contender | None:
         """The leader keeps its place until its runs show that another should be clearly faster."""
         challengers = self._challengers
-        tried = [challenger for challenger in challengers if challenger.runs]
+        tried = [challenger for challenger in challengers if challenger.fresh]
         if not tried:
             return self.ranking.best(challengers) if challengers else None
-        current = max(tried, key=lambda challenger: challenger.runs[-1].number)
+        current = max(tried, key=lambda challenger: challenger.fresh[-1].number)
         best = self.ranking.best(challengers if len(tried) < _MAX_CHALLENGERS else tried)
         is_overtaken = self.ranking.gain(best, current) > max(WIDEST_TIE, self.ranking.noise.deviation)
         return best if is_overtaken else current
 
     def _duel(self, challenger: Contender, baseline: Contender) -> Duel:
-        others = [each for each in self.contenders.values() if each.runs and each not in (challenger, baseline)]
+        others = [each for each in self.contenders.values() if each.fresh and each not in (challenger, baseline)]
         return Duel(challenger, baseline, others)
 
     def _seems_to_beat(self, challenger: Contender, baseline: Contender) -> bool:
@@ -186,7 +190,7 @@ class Confirmation:
         else:
             contender.later.append(record)
             if record.number > search_ended:
-                contender.runs.append(record)
+                contender.fresh.append(record)
 
     def _checks_of(self, rule: object, records: list[Record]) -> Checks:
         peers = [contender for contender in self.contenders.values() if contender.update_rule == rule]

@@ -16,7 +16,7 @@ class Contender:
 
     found: Record  # its trial in the search
     later: list[Record] = field(default_factory=list)  # its other launches that were timed
-    runs: list[Record] = field(default_factory=list)  # those of them that came after the search had chosen
+    fresh: list[Record] = field(default_factory=list)  # those of them that came after the search had chosen
     checks: list[Record] = field(default_factory=list)  # its same-model checks, of which one is usually enough
     mishaps: list[Record] = field(default_factory=list)  # launches that failed, and did not put it out
     out: Record | None = None  # its search record, amended with what put it out
@@ -29,7 +29,12 @@ class Contender:
     @property
     def log_speed(self) -> float:
         """The mean over the confirming runs, or over the search's launches while there are none."""
-        return statistics.fmean(log_speeds(self.runs or self.launches))
+        return statistics.fmean(log_speeds(self.fresh or self.launches))
+
+    @property
+    def mean_of_all(self) -> float:
+        """The mean log speed over all of its launches, with its luck in the search."""
+        return statistics.fmean(log_speeds(self.launches))
 
     @property
     def update_rule(self) -> object:
@@ -45,6 +50,12 @@ class Contender:
     def had_its_fit_tested(self) -> bool:
         """Whether it has run again with as many micro steps as could be afforded."""
         return self.is_confirmed or any(run.tests_the_fit for run in self.later)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it has run out of memory within a check, and has not trained since."""
+        last = self.launches[-1].number
+        return any(mishap.out_of_memory and mishap.number > last for mishap in self.mishaps)
 
     @property
     def fit_shown_at(self) -> int | None:
@@ -72,7 +83,7 @@ class Contender:
         """Puts it out, unless the failure may be a passing fault or the doing of a check within the launch."""
         has_crashed_before = any(mishap.has_crashed for mishap in self.mishaps)
         may_pass = record.has_crashed and not has_crashed_before
-        may_be_the_checks = record.out_of_memory and bool(record.checked_updates)
+        may_be_the_checks = record.out_of_memory and (record.updates_done or 0) < (record.checked_updates or 0)
         if may_pass or may_be_the_checks:
             self.mishaps.append(record)
         else:

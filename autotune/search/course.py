@@ -47,8 +47,10 @@ class Course:
         timetable, budget = self._timetable, self._budget
         if self.search_ended:
             urgent = [timetable.seconds_for(trial) for trial in self._wanted()]
-            planned = timetable.seconds_to_confirm() - (budget.elapsed - self._confirming_since)
-            left = (max(planned, sum(urgent)) if urgent else 0) + timetable.seconds_to_explain()
+            left = sum(urgent)
+            if urgent and self._advisor.launches.baseline:  # a duel shows only its next launch
+                left = max(left, timetable.seconds_to_confirm() - (budget.elapsed - self._confirming_since))
+            left += timetable.seconds_to_explain()
         elif budget.trials:
             rounds = math.ceil(self._search.trials_left() / self._trials.runner.slots)
             left = rounds * timetable.usual_trial_seconds() + timetable.seconds_to_finish()

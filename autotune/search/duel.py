@@ -31,7 +31,7 @@ class Duel:
     @property
     def due(self) -> Contender:
         """Whose turn it is. They alternate, so that a drift in the machine's speed favours neither."""
-        return self.challenger if len(self.challenger.runs) <= len(self.baseline.runs) else self.baseline
+        return self.challenger if len(self.challenger.fresh) <= len(self.baseline.fresh) else self.baseline
 
     @property
     def is_won_early(self) -> bool:
@@ -48,7 +48,7 @@ class Duel:
         return self._interval(_STUDENT_AT_THE_END)
 
     def _interval(self, student: tuple[float, ...]) -> SpeedUp | None:
-        ours, theirs = len(self.challenger.runs), len(self.baseline.runs)
+        ours, theirs = len(self.challenger.fresh), len(self.baseline.fresh)
         noise = self._noise()
         if not ours or not theirs or noise.degrees_of_freedom < _LEAST_FREEDOM:
             return None
@@ -61,8 +61,8 @@ class Duel:
 
     def _noise(self) -> Noise:
         """The baseline was not chosen for its speed, so its earlier launches can help while the runs are few."""
-        of_challengers = [contender.runs for contender in (self.challenger, *self.others)]
-        noise = Noise.pooled([*of_challengers, self.baseline.runs])
+        of_challengers = [contender.fresh for contender in (self.challenger, *self.others)]
+        noise = Noise.pooled([*of_challengers, self.baseline.fresh])
         if noise.degrees_of_freedom >= _AMPLE_FREEDOM:
             return noise
         return Noise.pooled([*of_challengers, self.baseline.launches])

@@ -80,7 +80,7 @@ class InformedSampler(BaseSampler):
     # For the search, which must know whether to ask at all
 
     def outlook(self, study: Study, may_converge: bool = False) -> Outlook:
-        """Gives what it would draw now, after any dry runs that it needs. Ending the search may be the better course."""
+        """Gives what it would draw now, after any dry runs that are worth their time."""
         self._catch_up(study)
         if not self._outlook or (self._outlook.knobs and not self._prospects.is_new(self._outlook.knobs)):
             self._outlook = self._look_out(may_converge)
@@ -232,7 +232,7 @@ class InformedSampler(BaseSampler):
         return list((means + deviations).tolist())
 
     def _dry_runs_share(self) -> float:
-        """Gives what a wave of dry runs costs, as a share of a trial. After some beside a trial, few more are needed."""
+        """Gives a wave's cost as a share of a trial's. Where waves run beside trials, one can wait for the next."""
         trial_seconds = statistics.median([record.seconds for record in self._launches.all] or [0])
         if self._has_looked_ahead or not trial_seconds:
             return 1

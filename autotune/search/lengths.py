@@ -3,6 +3,7 @@
 import statistics
 
 from autotune.knobs.build import build_trial
+from autotune.knobs.families.compile import COMPILE
 from autotune.spec.data import get_key
 from autotune.spec.deepspeed_keys import ZERO
 from autotune.spec.record import Record
@@ -46,8 +47,13 @@ def with_check(trial: Trial) -> Trial | None:
 
 
 def with_short_warm_up(trial: Trial, like: Record, slowdown: float = 1.0) -> Trial:
-    """Times the second update, if updates are long. A CPU rank needs that one for its meter."""
-    if trial.device == "cpu" or slowdown * _update_seconds(like, trial.accumulation_run, trial) < _LONG_UPDATE_SECONDS:
+    """Times the second update, if updates are long and nothing else needs it."""
+    is_metered = trial.device == "cpu"
+    compiles_again = COMPILE.is_on(trial.knobs)
+    must_time_the_same_batches = trial.script and trial.script.survey.lengths_vary
+    if is_metered or compiles_again or must_time_the_same_batches:
+        return trial
+    if slowdown * _update_seconds(like, trial.accumulation_run, trial) < _LONG_UPDATE_SECONDS:
         return trial
     return trial.model_copy(update={"length": trial.length.model_copy(update={"warm_up": 1})})
 

@@ -73,6 +73,7 @@ class Search:
                 return _TIME_KEPT  # the only challenger is never stopped for this
         self._try_closest_if_nothing_fits()
         assert reason
+        self._check_workload(has_no_candidate_left=StopCause.EXHAUSTED in reason.causes and not self._has_run_out)
         return reason
 
     def _try_closest_if_nothing_fits(self) -> None:
@@ -111,7 +112,7 @@ class Search:
         return None
 
     def _has_time_for(self, seconds: float, is_urgent: bool) -> bool:
-        if not self._budget.seconds:
+        if not self._budget.seconds or not self._launches.best:  # without an answer, no time is better spent
             return True
         self._seconds_kept = self.timetable.seconds_to_finish(at_least=is_urgent)
         # Without a challenger there is nothing to confirm that is worth more than a first one.
@@ -152,9 +153,9 @@ class Search:
         like, slowdown = self.timetable.most_like(trial)
         return lengths.with_short_warm_up(trial, like, slowdown) if like else trial
 
-    def _check_workload(self) -> None:
+    def _check_workload(self, has_no_candidate_left: bool = False) -> None:
         """Ends the run where the crashes are not the configs' doing."""
-        crash = self._advisor.prospects.crashes.of_the_workload()
+        crash = self._advisor.prospects.crashes.of_the_workload(has_no_candidate_left)
         if crash:
             raise RunFailed(f"The workload is broken whatever the config: {crash.reason} (see {crash.log})")
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from autotune.spec.record import Record
 
-MIN_NOISE = 0.01  # the search trusts no timing further than this, whatever a few launches suggest
-QUIET = 0.025  # up to this much noise, a few launches tell all that is worth knowing
+_MIN_NOISE = 0.01  # the search trusts no timing further than this, whatever a few launches suggest
+_QUIET = 0.025  # up to this much noise, a few launches tell all that is worth knowing
+_QUIET_BY_ONE_REPEAT = 0.017  # two launches can agree by chance
 
 
 class Noise(NamedTuple):
@@ -36,12 +37,12 @@ class Noise(NamedTuple):
         spreads = [run.tokens_per_s_spread / run.speed for runs in groups for run in runs if run.tokens_per_s_spread]
         squares = statistics.median(spreads or [0]) ** 2 + measured.degrees_of_freedom * measured.deviation**2
         deviation = math.sqrt(squares / (1 + measured.degrees_of_freedom))
-        return cls(max(MIN_NOISE, deviation), measured.degrees_of_freedom)
+        return cls(max(_MIN_NOISE, deviation), measured.degrees_of_freedom)
 
     @property
     def is_quiet(self) -> bool:
         """Whether the machine repeats its timings well."""
-        return self.deviation <= QUIET
+        return self.deviation <= (_QUIET if self.degrees_of_freedom > 1 else _QUIET_BY_ONE_REPEAT)
 
 
 def log_speeds(launches: list[Record]) -> list[float]:

@@ -1,13 +1,12 @@
 """The order of the contenders, by all that is known of their speeds."""
 
 import math
-import statistics
 
 from autotune.knobs.families.compile import COMPILE
 from autotune.knobs.space import Space
 from autotune.search.agreement import disagreement
 from autotune.search.contender import Contender
-from autotune.search.noise import Noise, log_speeds
+from autotune.search.noise import Noise
 from autotune.search.speed_model import SpeedModel
 from autotune.spec.optimizers import algorithm_in
 
@@ -21,7 +20,7 @@ class Ranking:
     def __init__(self, space: Space, contenders: list[Contender]) -> None:
         self._space = space
         self.noise = Noise.for_steering([contender.launches for contender in contenders])
-        self._expected = {contender: statistics.fmean(log_speeds(contender.launches)) for contender in contenders}
+        self._expected = {contender: contender.mean_of_all for contender in contenders}
         if not disagreement(contender.found for contender in contenders):
             self._weigh_predictions([each for each in contenders if each.found.estimate and each.found.update_seconds])
 

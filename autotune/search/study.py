@@ -20,6 +20,7 @@ from autotune.spec.record import Record
 
 RANDOM_START = 5  # half of Optuna's default, because a run has few trials
 _ASKS = 8  # before TPE is taken to have nothing new
+_SMALL_SPACE = 32  # candidates; going through fewer is quicker than asking TPE
 _RANDOM_DRAWS = 200  # before the space is gone through in order, which can take long
 MIN_OVERSHOOT = 0.01  # so that an out-of-memory trial always counts as infeasible
 _SEEDS_APART = 100_003  # more than any run's proposals, so that no two jobs' seeds share one
@@ -61,6 +62,9 @@ def seed_for(space: Space, proposals_so_far: int) -> int:
 
 def propose(space: Space, seen: list[Observation], is_new: Callable[[Candidate], bool], seed: int) -> Candidate | None:
     """Gives a candidate that `is_new` accepts, or None once there is no such candidate."""
+    first = list(itertools.islice(space.candidates(), _SMALL_SPACE))
+    if len(first) < _SMALL_SPACE and not any(map(is_new, first)):
+        return None
     with quiet():
         study = build_study(space, _most_telling(seen), seed)
         for _ in range(_ASKS):

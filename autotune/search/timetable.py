@@ -72,7 +72,7 @@ class Timetable:
         return lengths.seconds_for(trial, like, slowdown) + COMPILE_SECONDS * compiles_anew
 
     def most_like(self, trial: Trial) -> tuple[Record | None, float]:
-        """Gives the trial of the same config, or else the best, and how many times as long these updates should take."""
+        """Gives the same config's trial, or else the best, and how many times as long these updates should take."""
         launches = self._launches
         like = launches.trial_of(trial.knobs) or launches.best or launches.baseline
         if like and like.estimate and trial.estimate:

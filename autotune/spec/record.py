@@ -87,6 +87,7 @@ class Record(Data):
     head_gradient_norms: list[float | None] = []  # the same, of the output layer's weight alone
     checked_seq_len: int | None = None  # of a check's samples
     checked_updates: int | None = None  # how many of the first losses are a check's
+    updates_done: int | None = None  # as far as it got
     is_reference: bool = False  # a check of a plain config that is run only for others to be held to
     peak_phase: Phase | None = None
     phase_peak_bytes: dict[Phase, int] = {}

@@ -8,6 +8,8 @@ from autotune.inputs.inputs import Inputs
 from autotune.inputs.job import notes_on_unused_keys
 from autotune.launch.sites import check_ranks, site_of
 from autotune.report.progress import Progress
+from autotune.spec.errors import BadInput
+from autotune.spec.samplers import SAMPLERS
 
 if TYPE_CHECKING:
     from autotune.tuning.remote_run import RemoteRun
@@ -19,6 +21,9 @@ def start_run(
 ) -> "Run | RemoteRun":
     """Gives the run that the job asks for. Both kinds are slow to import, and bad input should not wait for that."""
     if inputs.job.server:
+        if not isinstance(inputs.job.sampler, str):
+            raise BadInput(f"sampler: an object cannot be sent to a service. Give one of {', '.join(SAMPLERS)}.")
+
         from autotune.tuning.remote_run import RemoteRun
 
         return RemoteRun(inputs, progress)
