@@ -146,6 +146,10 @@ def describe_answer(result):
 
 
 def assert_same_answer(result, before):
+    if not any(status in ("ok", "slow") for _, status in before["trials"][1:]):
+        # Release 0.1.0 said this even where nothing else had been measured.
+        corrected = before["headline"].replace("nothing clearly beat it", "no other config was measured")
+        before = before | {"headline": corrected}
     assert_kept(describe_answer(result), before, result.folder.name)
     assert result.ds_config == before["ds_config"], "a further key would change how the winner trains"
 

@@ -31,7 +31,8 @@ def test_trials_run_side_by_side_and_never_share_a_device(cluster, tmp_path):
     # The others are far slower than the baseline, so that none of them is confirmed.
     (tmp_path / "autotune.py").write_text("raise SystemExit('Ray has put the working folder on an import path')")
     job = {"global_batch": 32, "seq_len": 4, "baseline": {"zero_stage": 1, "micro_batch": 16}}
-    done = run_on(cluster, tmp_path, **job, trials=3, space={"knobs": {"micro_batch": [1, 2]}}).finish()
+    space = {"knobs": {"zero_stage": [1, 2], "micro_batch": [1]}}
+    done = run_on(cluster, tmp_path, **job, trials=3, space=space).finish()
     assert done.status == 0, done.stderr
     trials = [trial for trial in done.json["trials"] if trial["launched"]]
     overlapping = [

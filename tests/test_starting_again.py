@@ -108,16 +108,16 @@ def test_a_machine_on_which_every_trial_crashes_puts_no_finalist_out(warm_ranks,
 
 def test_a_confirmation_that_was_cut_short_stands_until_a_new_one_is_as_far(release):
     folder = RunFolder(RUN)
-    space, records = stored_space(folder, folder.stored_setup()), folder.records()[:10]
+    space, records = stored_space(folder, folder.stored_setup()), folder.records()[:7]
     before = standing_confirmation(space, records)
     assert before.next_trial()
     knobs = next(knobs for knobs in space.candidates() if knobs not in [record.knobs for record in records])
-    faster = Record(number=10, knobs=knobs, status="ok", tokens_per_s=2 * before.winner().found.speed)
+    faster = Record(number=7, knobs=knobs, status="ok", tokens_per_s=2 * before.winner().found.speed)
 
     after = standing_confirmation(space, [*records, faster])
 
     assert vars(after.winner()) == vars(before.winner())
-    assert after.speed_up(after.winner()).rounds == 2
+    assert after.winner().is_confirmed
 
 
 def test_nothing_fits_keeps_its_advice(warm_ranks):

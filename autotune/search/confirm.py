@@ -21,7 +21,7 @@ _LAUNCHES_IF_QUIET = 5
 _MAX_LAUNCHES = 10
 _MAX_CHALLENGERS = 3  # each is a new chance of a false win
 _TIE = 0.015  # in log speed; a smaller gain is not worth a launch
-_CLEAR_WITHOUT_AN_INTERVAL = 4  # times the noise: the best of many single trials is seldom that lucky
+_CLEAR_WITHOUT_AN_INTERVAL = 2.75  # standard errors: the best of many single trials is seldom that lucky
 
 
 class Confirmation:
@@ -173,7 +173,8 @@ class Confirmation:
         """Decides for a run that was cut short before there was an interval."""
         if self.speed_up(challenger) or challenger.log_speed <= baseline.log_speed:
             return False
-        return self.ranking.gain(challenger, baseline) > _CLEAR_WITHOUT_AN_INTERVAL * self.ranking.noise.deviation
+        error = self.ranking.noise.deviation * math.sqrt(1 / len(challenger.launches) + 1 / len(baseline.launches))
+        return challenger.mean_of_all - baseline.mean_of_all > _CLEAR_WITHOUT_AN_INTERVAL * error
 
     def _enter(self, record: Record, search_ended: int) -> None:
         contender = self.contenders.get(self._space.identity(record.knobs))
