@@ -174,7 +174,7 @@ def test_a_stored_answer_with_deepcompile_opens_and_exports(tmp_path):
 
 def test_each_way_to_compile_gets_one_trial_on_the_fastest_config_that_allows_it():
     knobs = {"zero_stage": [0, 3], "micro_batch": [1, 2], "compile": ["auto", "deepcompile"]}
-    records = Machine(12 * GIB, 12 * GIB).search(knobs)
+    records = Machine(12 * GIB, 12 * GIB).search(knobs, trials=30)
     compiled = [(record.knobs["compile"], record.knobs["zero_stage"]) for record in records if record.knobs["compile"]]
     assert compiled == [(True, 0), ("deepcompile", 3)]
 

@@ -16,11 +16,12 @@ from autotune.knobs.steps import outside_config
 from autotune.launch.estimator import Estimator
 from autotune.report.predictions import estimate_headline, plan_headline
 from autotune.report.summary import headline
-from autotune.search.advisor import Advisor, work_of
+from autotune.search.advisor import Advisor
 from autotune.search.answer import conclude
 from autotune.search.budget import Budget
 from autotune.search.confirm import Confirmation
 from autotune.search.loop import Search
+from autotune.search.prospects import work_of
 from autotune.search.starting_points import lean
 from autotune.search.study import random_candidate
 from autotune.search.trials import Trials

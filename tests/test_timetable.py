@@ -62,6 +62,10 @@ def test_compile_is_tried_only_where_the_time_pays_for_it(minutes, is_tried):
     assert any(note.startswith("Compile was left out") for note in outcome.notes) != is_tried
 
 
+def test_a_compiled_config_that_leads_by_chance_does_not_halve_the_search():
+    assert all(run("7b", 30, seed).machine.now > 26 * 60 for seed in (1, 2))
+
+
 def test_the_time_left_that_is_shown_covers_the_confirmation():
     replay, shown = Replay(Table("llama"), 0), []
     advisor = Advisor(replay.table.space, replay.estimate, lambda: replay.free_cores, clock=lambda: replay.seconds)

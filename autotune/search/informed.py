@@ -26,7 +26,6 @@ _FRUITLESS_WAVES = 12  # before the search gives up
 _FRUITLESS_WAVES_IF_NOTHING_FITS = 1  # if not even the leanest configs fit, there is little left to find
 _MAX_OPEN = 100  # candidates waiting for a trial; beyond this, more dry runs only slow each proposal down
 _SURE = 0.95  # a chance to fit
-_CLEAR_IN_NOISE = 3  # the lead by which compile has won
 _FAVOURITES = 3  # the fastest by the uncorrected predictions
 _EARLIER_LEADERS = 3  # of a warm start, which are dry-run for this job
 _WORTH_A_TRIAL = 0.01  # an expected gain in speed that a user would notice at all
@@ -243,9 +242,7 @@ class InformedSampler(BaseSampler):
         return candidate[COMPILE.name] == self._compiles and self._prospects.is_new(candidate)
 
     def _compile_that_has_won(self) -> Value:
-        values, fastest = self._space.values[COMPILE.name], self._launches.fastest()
-        usual = next((record for record in fastest if record.knobs[COMPILE.name] == values[0]), None)
-        if not fastest or not self._launches.compiles_tried or fastest[0].knobs[COMPILE.name] not in values:
-            return values[0]
-        lead = self._launches.mean_log_speed(fastest[0]) - self._launches.mean_log_speed(usual) if usual else math.inf
-        return fastest[0].knobs[COMPILE.name] if lead > _CLEAR_IN_NOISE * self.model.noise else values[0]
+        values, best = self._space.values[COMPILE.name], self._launches.best
+        if best and self._launches.compiles_tried and best.knobs[COMPILE.name] in values:
+            return best.knobs[COMPILE.name]
+        return values[0]

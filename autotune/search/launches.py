@@ -9,6 +9,7 @@ from autotune.search.prospects import may_win
 from autotune.spec.data import Candidate, Value
 from autotune.spec.record import Record
 
+_CLEAR_IN_NOISE = 3
 _FASTEST_KEPT = 20  # a slower one than these is no rival for the lead
 
 
@@ -47,8 +48,13 @@ class Launches:
 
     @property
     def best(self) -> Record | None:
-        """The trial of the fastest config that may win."""
-        return next(iter(self.fastest()), None)
+        """The trial of the fastest config that may win. A compiled one must lead clearly, for it costs minutes."""
+        fastest = self.fastest()
+        eager = next((record for record in fastest if not COMPILE.is_on(record.knobs)), None)
+        if not eager or eager is fastest[0]:
+            return next(iter(fastest), None)
+        lead = self.mean_log_speed(fastest[0]) - self.mean_log_speed(eager)
+        return fastest[0] if lead > _CLEAR_IN_NOISE * self.noise().deviation else eager
 
     def fastest(self) -> list[Record]:
         """Gives the trials of the fastest configs that may win, by their mean speed."""

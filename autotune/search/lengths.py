@@ -17,6 +17,7 @@ CHECKED_UPDATES = 4  # enough for the loss to fall
 _BOUNDED_ACCUMULATION = 16  # memory repeats itself from the second micro step, so more would show nothing new
 _CHEAP = 1.25  # whole updates are timed if they make a launch at most this much longer
 _LONG_UPDATE_SECONDS = 20  # beside this, what the allocator still asks for in the second update takes no time
+_COMPILING_AGAIN = 0.5  # of the first time: the kernels are cached, and the tracing is not
 _GATHERING_IN_START_UPS = 0.5  # gathering stage 3's weights moves about half as much as making them
 
 
@@ -64,6 +65,8 @@ def seconds_for(trial: Trial, like: Record, slowdown: float = 1.0) -> float:
     its_update = _update_seconds(like, like.accumulation_run or 1, like)
     # A first update loads kernels, and may compile.
     slow_warm_up = max(0, like.training_seconds - (SHORT.warm_up + len(like.update_seconds)) * its_update)
+    if COMPILE.is_on(trial.knobs) and trial.knobs == like.knobs:
+        slow_warm_up *= _COMPILING_AGAIN
     gathers = trial.length.gathers_weights and trial.zero_stage == 3
     training = _training_seconds(trial, like, slowdown)
     return start_up * (1 + _GATHERING_IN_START_UPS * gathers) + slow_warm_up + training

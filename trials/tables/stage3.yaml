@@ -5,7 +5,7 @@ seq_len: 128
 global_batch: 4
 gpus: 2
 precision: fp32
-memory: 1GB
+memory: 45.5MB
 space:
   knobs:
     zero_stage: [3]
