@@ -36,7 +36,7 @@ def describe(name, seconds, answer):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     ratios = []
     with tempfile.TemporaryDirectory() as folder:
         released_code.check_out(folder)

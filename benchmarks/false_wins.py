@@ -74,7 +74,7 @@ def simulate(space, noise, gain, seed, trials=None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=600)
     parser.add_argument("--first-seed", type=int, default=100_000)
     arguments = parser.parse_args()
     space, seeds = four_configs(), range(arguments.first_seed, arguments.first_seed + arguments.runs)

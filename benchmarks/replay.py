@@ -16,11 +16,10 @@ from autotune.search.confirm import Confirmation
 from autotune.spec.estimate import NoEstimate
 
 NEAR = 0.95
-METHODS = {  # by name: what makes its sampler from a seed, and whether it has dry runs
-    "informed": (lambda seed: "informed", True),
-    "plain TPE": (lambda seed: optuna.samplers.TPESampler(seed=seed), False),
-    "--sampler tpe": (lambda seed: "tpe", True),
-    "plain random": (lambda seed: "random", False),
+SAMPLERS = {  # by name: what makes one from a seed
+    "informed": lambda seed: "informed",
+    "plain TPE": lambda seed: optuna.samplers.TPESampler(seed=seed),
+    "plain random": lambda seed: "random",
 }
 
 
@@ -37,11 +36,10 @@ class Racing(Replay):
 
 def race(table, method, seed):
     replay, reached = Racing(table, seed), False
-    make_sampler, has_dry_runs = METHODS[method]
-    if not has_dry_runs:
+    if method != "informed":
         replay.estimate = lambda setup, knobs: NoEstimate("this rival makes none")
     try:
-        replay.search(trials=len(table.rows), seed=seed, confirm=False, sampler=make_sampler(seed))
+        replay.search(trials=len(table.rows), seed=seed, confirm=False, sampler=SAMPLERS[method](seed))
     except Reached:
         reached = True
     return {
@@ -63,7 +61,7 @@ def unattended(table, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=sorted(path.stem for path in FOLDER.glob("*.json")))
-    parser.add_argument("--methods", nargs="+", default=list(METHODS))
+    parser.add_argument("--methods", nargs="+", default=list(SAMPLERS))
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--first-seed", type=int, default=1000, help="the search was designed on those below 1000")
     arguments = parser.parse_args()

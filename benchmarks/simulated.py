@@ -29,8 +29,8 @@ from autotune.spec.estimate import Estimate
 from autotune.spec.record import Record
 
 NEAR = 0.97
-# What start_up.py measured that waiting interpreters save, for our own loop and for a script.
-SECONDS_SAVED = (4, 2)
+# What start_up.py measured that a fork saves our own loop and a script at the least: with torch alone imported ahead.
+SECONDS_SAVED = (6.0, 4.2)
 
 
 def with_script(setup, job, workloads):

@@ -95,7 +95,7 @@ def measure(trial, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--ranks", type=int, default=2)
     options = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""

@@ -57,10 +57,8 @@ class Confirmation:
         victors = [each for each in sound if each.fresh and self._duel(each, baseline).is_won]
         if victors:
             return self.ranking.best(victors)
-        challenger = self.challenger
-        return (
-            challenger if challenger and challenger in sound and self._seems_to_beat(challenger, baseline) else baseline
-        )
+        leader = self.challenger if self.challenger in sound else None
+        return leader if leader and self._seems_to_beat(leader, baseline) else baseline
 
     def speed_up(self, contender: Contender) -> SpeedUp | None:
         """Gives the contender's speed-up over the baseline, once both have run often enough for an interval."""

@@ -1,5 +1,5 @@
 # stage3.json holds every candidate of this job, run for real by benchmarks/record_table.py.
-# It was recorded after the search's design was fixed. The limit is about the 60th percentile of the dry runs' peaks.
+# It was recorded after the search's design was fixed. The limit was chosen from dry runs' peaks alone.
 model: {model_type: llama, hidden_size: 192, intermediate_size: 512, num_hidden_layers: 3, num_attention_heads: 4, vocab_size: 2048}
 seq_len: 128
 global_batch: 4
