@@ -71,6 +71,8 @@ SLOW_FILES = (
     "test_trials",
     "test_confirmation",
     "test_search",
+    "test_timetable",
+    "test_crashes",
     "test_optimizers",
     "test_exports",
     "test_released_service",

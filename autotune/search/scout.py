@@ -22,7 +22,7 @@ _MAX_WAVE = 16  # a wave fills the cores, but a large one would follow leaders t
 _MIN_WAVE_OF_TPE = 4
 _LEADERS = 6  # whose neighbours come into question, besides those of each stage's fastest
 _NEARLY_FITS = 1.25  # of the limit; one knob may bring such a candidate within it
-_REMEMBERED = 150  # of the latest findings, so that a wave's cost does not grow with the run
+_REMEMBERED = 150  # of the latest findings, besides the leaders, so that a wave's cost does not grow with the run
 _LEAST_LOAD = 0.01  # stands for a job with no limit
 
 
@@ -32,6 +32,7 @@ class Scout:
     def __init__(self, prospects: Prospects, hopes: Hopes, allowed: Callable[[Candidate], bool]) -> None:
         self._prospects, self._space, self._explorer = prospects, prospects.space, prospects.explorer
         self._hopes, self._allowed = hopes, allowed
+        self._leaders: list[Estimate] = []  # of the last wave
         self._neighbours: dict[Identity, dict[Identity, Candidate]] = {}
 
     def look_round(self, also: list[Candidate]) -> None:
@@ -63,12 +64,15 @@ class Scout:
     def _cores(self) -> int:
         return min(_MAX_WAVE, self._prospects.cores())
 
+    def _latest(self) -> list[Estimate]:
+        return list(self._explorer.found.values())[-_REMEMBERED:]
+
     def _by_hope(self, estimates: list[Estimate]) -> list[Estimate]:
         return [estimates[position] for position in np.argsort(self._hopes(estimates))[::-1]]
 
     def _fitting(self, load: float = 1) -> list[Estimate]:
         """Gives the findings that should fit and not crash, the most hopeful first."""
-        prospects, found = self._prospects, self._explorer.found.values()
+        prospects, found = self._prospects, _distinct([*self._latest(), *self._leaders])
         fitting = [estimate for estimate in found if prospects.gate.load(estimate) <= load]
         safe = [estimate for estimate in fitting if prospects.crashes.chance(estimate.knobs) > 0]
         return self._by_hope(safe or fitting)
@@ -78,11 +82,14 @@ class Scout:
         fitting = self._fitting() if self._cores else []
         if not fitting:
             return []
-        leaders = [*fitting[:_LEADERS], *_first_of_each_stage(fitting), *self._fitting(_NEARLY_FITS)[:_LEADERS]]
+        leaders = self._leaders = [
+            *fitting[:_LEADERS],
+            *_first_of_each_stage(fitting),
+            *self._fitting(_NEARLY_FITS)[:_LEADERS],
+        ]
         around = {identity: knobs for leader in leaders for identity, knobs in self._neighbours_of(leader).items()}
         unseen = [knobs for knobs in around.values() if not self._explorer.knows(knobs) and self._allowed(knobs)]
-        latest = list(self._explorer.found.values())[-_REMEMBERED:]
-        seen = list({id(estimate): estimate for estimate in [*leaders, *latest]}.values())
+        seen = _distinct([*leaders, *self._latest()])
         guesses = Guesses(self._space, [estimate.knobs for estimate in seen], unseen)
         hopes, hope_deviations = guesses.of(np.array(self._hopes(seen)))
         log_loads = [math.log(max(_LEAST_LOAD, self._prospects.gate.load(estimate))) for estimate in seen]
@@ -103,6 +110,10 @@ class Scout:
             neighbours = space.neighbours(leader.knobs, has_room=self._prospects.gate.load(leader) < ROOMY)
             self._neighbours[identity] = {space.identity(each): each for each in neighbours if not space.why_not(each)}
         return self._neighbours[identity]
+
+
+def _distinct(estimates: list[Estimate]) -> list[Estimate]:
+    return list({id(estimate): estimate for estimate in estimates}.values())
 
 
 def _first_of_each_stage(estimates: list[Estimate]) -> list[Estimate]:
