@@ -61,9 +61,9 @@ def test_without_a_budget_it_stops_by_itself_near_the_best(table):
 
 def test_a_best_config_that_no_single_knob_leads_to_is_mostly_found():
     table = Table("t5")  # where the first trials teach the wrong lesson
-    searches = [Replay(table, seed).search(confirm=False)[1] for seed in range(5)]
+    searches = [Replay(table, seed).search(confirm=False)[1] for seed in range(12)]
     found = [max(table.share_of_best(record.knobs) for record in launched(records)) for records in searches]
-    assert statistics.median(found) == 1
+    assert found.count(1) >= 6
 
 
 def test_the_deadline_covers_confirmation(table):

@@ -1,6 +1,7 @@
 """The default sampler: of the candidates that dry runs have seen, it draws the one with the most to gain."""
 
 import math
+import random
 import statistics
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ _LEAST_SHARE = 0.1  # of a trial, that dry runs are taken to cost
 _FRUITLESS_WAVES = 12  # before the search gives up
 _FRUITLESS_WAVES_IF_NOTHING_FITS = 1  # if not even the leanest configs fit, there is little left to find
 _MAX_OPEN = 100  # candidates waiting for a trial; beyond this, more dry runs only slow each proposal down
+_DRAWS_AFTER_A_CRASH = 30  # of which the least suspect runs, where there are no dry runs
 _SURE = 0.95  # a chance to fit
 _FAVOURITES = 3  # the fastest by the uncorrected predictions
 _EARLIER_LEADERS = 3  # of a warm start, which are dry-run for this job
@@ -211,8 +213,13 @@ class InformedSampler(BaseSampler):
             self._prospects.check()  # this may be asked about millions
             return self._may_look_at(candidate) and not self._space.why_not(candidate)
 
+        crashes, seed = self._prospects.crashes, study.seed_for(self._space, self._prospects.taken)
+        if crashes.has_suspects and not self._launches.all_timed:  # so TPE has nothing to go by
+            generator = random.Random(seed)
+            draws = (study.any_new(self._space, is_wanted, generator) for _ in range(_DRAWS_AFTER_A_CRASH))
+            return max(filter(None, draws), key=crashes.chance, default=None)
         seen = [study.observation_of(record) for record in self._launches.all]
-        return study.propose(self._space, seen, is_wanted, study.seed_for(self._space, self._prospects.taken))
+        return study.propose(self._space, seen, is_wanted, seed)
 
     # Dry runs
 
