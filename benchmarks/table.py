@@ -48,6 +48,18 @@ class Table:
         return self.best_seconds / self.row(knobs).get("seconds", math.inf)
 
 
+def timed_fields(trial, timed):
+    """Gives the fields of a record that follow from its timed updates."""
+    speeds = [trial.tokens_per_update / seconds for seconds in timed]
+    return {
+        "status": "slow" if trial.length.is_too_slow(timed) else "ok",
+        "tokens_per_s": statistics.median(speeds),
+        "tokens_per_s_spread": statistics.stdev(speeds) if len(speeds) > 1 else None,
+        "update_seconds": timed,
+        "extrapolated": trial.accumulation_run < trial.accumulation,
+    }
+
+
 class Replay:
     """A `Runner`, and the dry runs beside it."""
 
@@ -118,17 +130,11 @@ class Replay:
         level = row["seconds"] * self._generator.lognormvariate(0, table.between_runs)
         while not (length.is_enough(timed, sum(timed) * share) or length.is_too_slow(timed)):
             timed.append(level * self._generator.lognormvariate(0, table.within_runs))
-        speeds = [trial.tokens_per_update / seconds for seconds in timed]
         checked = length.checked_updates * trial.check_accumulation / trial.accumulation
         whole_warm_up_updates = checked + (length.warm_up - length.checked_updates) * share
         training = max(0, warm_up) * whole_warm_up_updates / (TrialLength().warm_up * recorded_share)
         training += sum(timed) * share
-        return {
-            "status": "slow" if length.is_too_slow(timed) else "ok",
-            "tokens_per_s": statistics.median(speeds),
-            "tokens_per_s_spread": statistics.stdev(speeds) if len(speeds) > 1 else None,
-            "update_seconds": timed,
-            "extrapolated": share < 1,
+        return timed_fields(trial, timed) | {
             "training_seconds": training,
             "seconds": start_up + training,
             "losses": [6.0, 5.0],  # a table holds no losses, so all its configs agree

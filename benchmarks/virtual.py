@@ -13,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import yaml
+from table import timed_fields
 
 from autotune.inputs.space_file import read_space
 from autotune.knobs.space import Space
@@ -166,17 +167,11 @@ class Machine:
         level = self._truth.seconds(row) * self._generator.lognormvariate(0, costs.noise_between_launches)
         while not (length.is_enough(timed, sum(timed) * share) or length.is_too_slow(timed)):
             timed.append(level * self._generator.lognormvariate(0, costs.noise_within_a_launch))
-        speeds = [trial.tokens_per_update / seconds for seconds in timed]
         checked = getattr(length, "checked_updates", 0)  # which have fewer micro steps
         warm_up = [trial.check_accumulation / trial.accumulation] * checked if checked else []
         warm_up += [share] * (length.warm_up - checked)
         warm_up[0] *= costs.first_update
-        return {
-            "status": "slow" if length.is_too_slow(timed) else "ok",
-            "tokens_per_s": statistics.median(speeds),
-            "tokens_per_s_spread": statistics.stdev(speeds) if len(speeds) > 1 else None,
-            "update_seconds": timed,
-            "extrapolated": share < 1,
+        return timed_fields(trial, timed) | {
             "training_seconds": sum(warm_up) * level + sum(timed) * share + self._seconds_to_compile(trial, row),
             "losses": _LOSSES,
         }

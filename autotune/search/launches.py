@@ -9,7 +9,7 @@ from autotune.search.prospects import may_win
 from autotune.spec.data import Candidate, Value
 from autotune.spec.record import Record
 
-_CLEAR_IN_NOISE = 3
+_CLEAR_IN_NOISE = 3  # the lead by which a compiled config has won
 _FASTEST_KEPT = 20  # a slower one than these is no rival for the lead
 
 

@@ -7,7 +7,7 @@ from autotune.knobs.space import Space
 from autotune.search import lengths
 from autotune.search.advisor import Advisor
 from autotune.search.prospects import Proposal
-from autotune.search.timetable import SPARE, Timetable
+from autotune.search.timetable import LATE_SHARE, SPARE, Timetable
 from autotune.search.trials import Trials
 from autotune.spec.errors import RunFailed
 from autotune.spec.record import Record
@@ -19,7 +19,6 @@ MAX_TRIALS_UNASKED = 30  # a search with no budget usually converges long before
 _MIN_MARGIN = 0.1
 _MARGIN_IN_NOISE = 2.5
 _URGENT_GAIN = 0.015  # about what the last launches of a close confirmation are worth: 3%, half of the time
-_LATE_SHARE = 0.6  # of the trials: compile is tried by then, so that some are left to build on it
 
 _TIME_KEPT = StopReason.of(StopCause.TIME_KEPT_TO_CONFIRM, "the rest of the time was needed to confirm")
 
@@ -134,7 +133,7 @@ class Search:
             return closest
         return self._advisor.propose(
             may_converge=budget.is_open_ended,
-            is_late=left <= (1 - _LATE_SHARE) * max_trials or timetable.is_late(),
+            is_late=left <= (1 - LATE_SHARE) * max_trials or timetable.is_late(),
             may_compile=timetable.can_pay_for_compile(),
             may_repeat=not budget.trials and not self._trials.running,  # `--trials` counts configs
         )

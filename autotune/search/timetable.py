@@ -17,7 +17,7 @@ from autotune.spec.trial import Trial
 COMPILE_SECONDS = 180.0  # assumed for a config's first compilation; a toy's took half of that
 SPARE = 1.1  # for launches that take longer than predicted
 _MOST_FOR_A_FIT = 0.25  # of a deadline's time
-_LATE_SHARE = 0.6  # of the search's budget: compile is tried by then, so that there is time left to build on it
+LATE_SHARE = 0.6  # of the search's budget: compile is tried by then, so that there is time left to build on it
 
 
 class Timetable:
@@ -86,7 +86,7 @@ class Timetable:
     def is_late(self) -> bool:
         """Tells whether most of the time for the search has passed."""
         budget = self._budget
-        return bool(budget.seconds and budget.elapsed >= _LATE_SHARE * (budget.seconds - self.seconds_to_finish()))
+        return bool(budget.seconds and budget.elapsed >= LATE_SHARE * (budget.seconds - self.seconds_to_finish()))
 
     def can_pay_for_compile(self) -> bool:
         """A deadline must leave room to compile and to confirm. With no budget, it may double the search's time."""

@@ -14,7 +14,7 @@ _CRASHES = ("failed", "timeout")
 def excuse_crashes(folder: RunFolder, earlier: Outcome | None) -> Record | None:
     """Blames the machine if a run had an answer, and since then all trials have crashed, of configs that trained too.
 
-    Those configs' trials then count as interrupted, so they put no finalist out, and run again. Gives one of them.
+    Those configs' trials then count as interrupted, so they put no contender out, and run again. Gives one of them.
     """
     if not earlier or earlier.status != "ok":
         return None
