@@ -102,7 +102,7 @@ def test_a_fit_that_would_take_days_is_shown_at_a_bounded_count():
     assert max(trial.accumulation_run for trial in done.trials) == 16
     assert (done.winner, done.outcome.best.confirmed, done.outcome.best.fit_shown_at) == (1, False, 16)
     checks = next(section for section in sections(done.outcome) if section.title == "Checks")
-    assert checks.lines[0] == "not confirmed: its fit was shown at 16 of an update's 1,048,576 micro steps"
+    assert checks.lines[0] == "not confirmed: it ran with 16 of its 1,048,576 gradient accumulation steps"
 
 
 @pytest.mark.parametrize(("crashes", "winner"), [(1, 1), (2, 2)])

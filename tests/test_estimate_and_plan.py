@@ -70,7 +70,7 @@ def test_plan_ranks_what_should_fit(warm, tmp_path):
     assert (first.knobs["checkpointing"], effects["checkpointing"].other_fits) == (True, False)
     assert effects["checkpointing"].speed_ratio < 1 < effects["micro_batch"].speed_ratio
     text = "\n".join(line for section in plan_sections(plan) for line in (section.title, *section.lines))
-    for words in ("The baseline: predicted", "x the speed", "micro_batch: 1 -> ", "checkpointing=true against false"):
+    for words in ("The baseline: predicted", "x the speed", "per_gpu: 1 -> ", "checkpointing=true against false"):
         assert words in text
 
 
@@ -83,7 +83,7 @@ def test_plan_finds_the_fewest_gpus_and_says_what_would_fit_with_fewer(warm, tmp
     (tmp_path / "job.yaml").write_text(json.dumps(job))
     assert app(["plan", "job.yaml", f"--gpus={fewest.gpus // 2}"], standalone_mode=False) == 3
     printed = capsys.readouterr().out
-    for words in (f"{fewest.gpus} devices should fit", "not measured", "--space low_memory", "LoRA should fit"):
+    for words in (f"{fewest.gpus} GPUs should fit", "not measured", "--space low_memory", "LoRA should fit"):
         assert words in printed
     assert "The baseline does not fit" in printed
     assert "would fit with --memory" in printed

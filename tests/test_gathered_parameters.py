@@ -30,7 +30,7 @@ RELEASES_AT_ONCE = {"max_reuse_distance": 0, "prefetch_bucket_size": 0, "param_p
 def test_held_experts_are_named_and_the_advice_cures_them(warm):
     held = autotune.estimate(model=MANY_EXPERTS, gpu="H100", gpus=64, seq_len=4096)
     assert held.made_of["parameters"] > 19 * GIB
-    assert held.advice[0].startswith("Stage 3 leaves 19.30 GiB of parameters gathered on every device")
+    assert held.advice[0].startswith("Stage 3 leaves 19.30 GiB of parameters gathered on every rank")
     cure = next(remedy for remedy in held.remedies if remedy.knobs == {"checkpointing": True})
     assert cure.saved_bytes > 15 * GIB
     assert not any("gpus" in remedy.job for remedy in held.remedies)

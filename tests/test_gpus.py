@@ -159,7 +159,7 @@ def test_a_gpu_that_is_present_is_recognised():
 
 @pytest.mark.parametrize("name", OTHER_CARDS)
 def test_a_name_is_never_taken_for_another_card(name):
-    with pytest.raises(api.BadInput, match="is not a known card"):
+    with pytest.raises(api.BadInput, match="is not a known GPU"):
         parse_gpu(name)
     assert spec_of(present(name)).name == name
 
@@ -185,7 +185,7 @@ def test_a_known_or_a_described_card_needs_no_note():
     known = make_space(present("NVIDIA H20")).setup
     described = make_space(present("Mine"), gpu=CARD).setup
     assert (known.card.name, described.card.tflops) == ("H20", 100)
-    assert not [note for note in known.notes + described.notes if "known card" in note]
+    assert not [note for note in known.notes + described.notes if "known GPU" in note]
 
 
 @pytest.mark.parametrize(
@@ -194,12 +194,12 @@ def test_a_known_or_a_described_card_needs_no_note():
         ("A100", "A100-80GB or A100-40GB"),
         ("4xA100 PCIe", "A100-PCIe-80GB or A100-PCIe-40GB"),
         ("Z900", "Choose from: B300"),
-        ("RTX 5080", "'RTX 5080' is not a known card"),
+        ("RTX 5080", "'RTX 5080' is not a known GPU"),
         ("RTX 6000", "RTX-6000-Ada"),
         ("H100 MIG 1g.10gb", "A MIG slice"),
         ("0xH100", "counts 0 GPUs"),
         ("H100:99999999", "counts 99999999 GPUs"),
-        ("8x", "not a known card"),
+        ("8x", "not a known GPU"),
         ("", "is empty"),
         (CARD | {"memory": 12}, "12GiB"),
         (CARD | {"tflop": 1}, "'tflops'"),

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -95,13 +96,13 @@ def test_prices_as_people_write_them(gpu, price, prices):
         ("tokens: 10GB", "tokens: '10GB' is a size in bytes"),
         ("price: 2,49\ngpu: H100,L40S", "price: '2,49' has a comma"),
         ("price: 2,5,1,4\ngpu: H100,L40S", "price: has 4 prices, and 2 GPUs"),
-        ("price: {H100: 2,49}\ngpu: H100", "price: '49' is not a card with its price"),
+        ("price: {H100: 2,49}\ngpu: H100", "price: '49' is not a GPU with its price"),
         ("price: '.49'", "price: '.49' does not start with a digit. A shell"),
         ("price: 0", "price: '0' must be more than zero"),
         ("price: .nan", "price: 'nan' is not the price"),
         ("price: {H100: 2}\ngpu: H100,L40S", "price: has none for L40S"),
         ("gpu: [H100, H100-80GB]", "gpu: H100-80GB is listed twice"),
-        ("gpu: [H100, H999]", "gpu: 'H999' is not a known card"),
+        ("gpu: [H100, H999]", "gpu: 'H999' is not a known GPU"),
         ("gpu: []", "gpu: is empty"),
     ],
 )
@@ -178,9 +179,9 @@ def test_the_first_line_names_a_host_that_is_too_small(warm, monkeypatch):
     job = ONE_CONFIG | {"gpu": "H100", "host_memory": "1KiB", "set": {"zero_stage": 1, "offload_optimizer": "cpu"}}
     estimate = autotune.estimate(**job)
     assert estimate_headline(estimate).startswith("Does not fit: the host needs ")
-    assert ", limit 1.00 KiB. Each device" in estimate_headline(estimate)
+    assert re.search(r", limit 1.00 KiB, [\d.]+ \w+ too much. Each GPU", estimate_headline(estimate))
     nothing = plan().model_copy(update={"shortlist": [], "closest": estimate, "setup": estimate.setup})
-    assert "the host needs" in plan_headline(nothing)
+    assert "over the limit of 1.00 KiB of host memory per node" in plan_headline(nothing)
 
 
 def test_a_plan_shows_its_advice_and_each_configs_caveat(warm):

@@ -49,7 +49,11 @@ def column(page, number):
 
 def test_the_answer_is_on_the_first_screen_and_the_reasons_below(show, result):
     page, gain = show(result), result["speed_up"]
-    for text in (f"95% interval {gain['low']:.2f} to {gain['high']:.2f}, from", "of 130.0 MiB", "zero_stage: 3 ->"):
+    for text in (
+        f"95% interval {gain['low']:.2f} to {gain['high']:.2f}, from",
+        "of 130.0 MiB",
+        "zero_optimization.stage: 3 ->",
+    ):
         expect(page.get_by_text(text)).to_be_in_viewport()
     assert json.loads(page.locator(".paste").inner_text()) == result["best"]["ds_config"]
     assert page.locator(".chart").count() == page.locator(".chart.js-plotly-plot").count() == 5
@@ -107,7 +111,8 @@ def test_when_nothing_fits_it_shows_what_fills_the_memory(show, result):
     closest |= {"needed_bytes": 140 << 20, "missed_by_bytes": 10 << 20}
     changes = {"status": "nothing_fits", "best": None, "trials": refused, "advice": ["4 devices should fit."]}
     page = show(result | changes | {"closest": closest})
-    for text in ("misses by 10.00 MiB", "4 devices should fit.", "What the peak is made of"):
+    expect(page.locator("h1")).to_contain_text("10.00 MiB over the limit of 130.0 MiB per CPU rank")
+    for text in ("needs about 140.0 MiB", "4 devices should fit.", "What the peak is made of"):
         expect(page.get_by_text(text)).to_be_visible()
 
 
@@ -132,7 +137,7 @@ def test_a_sweeps_page_leads_to_its_jobs(show, tmp_path):
     ]
     SweepFolder(tmp_path).save(SweepSummary(name=MARKUP, status="failed", started_at=0, deadline=1, jobs=jobs))
     page = show()
-    expect(page.locator("h1")).to_have_text(f"Sweep {MARKUP}: 1 of 2 jobs have an answer")
+    expect(page.locator("h1")).to_have_text(f"Sweep {MARKUP}: 1 of 2 jobs has an answer")
     assert page.get_by_role("link").get_attribute("href") == "./a%20b/report.html"
 
 

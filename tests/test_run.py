@@ -172,7 +172,12 @@ def test_nothing_fits(warm_ranks, tmp_path, capsys):
     assert (result.status, result.ds_config, set(result.trials["status"])) == ("nothing_fits", None, {"oom"})
     assert app(["run", str(write_job(tmp_path, **job, out="run"))], standalone_mode=False) == 3
     printed = capsys.readouterr().out
-    for words in ("The closest", "misses by", "The largest part is", "A shorter sequence does not help"):
+    for words in (
+        "The closest",
+        "over the limit of 97.66 KiB",
+        "The largest part is",
+        "A shorter sequence does not help",
+    ):
         assert words in printed
     assert not (tmp_path / "run/ds_config.json").exists()
 

@@ -107,7 +107,7 @@ def test_a_schedule_repeats_the_sweep_and_says_what_changed(swept, listener):
     assert "was missed, and is not made up" in schedule.stderr
     assert "since the last run: " in schedule.stdout
     assert "versions that differ: deepspeed 0.1.0 -> 0." in schedule.stdout
-    assert received[1]["text"].startswith("Sweep night: 1 of 1 jobs have an answer")
+    assert received[1]["text"].startswith("Sweep night: 1 of 1 job has an answer")
     assert (out / received[1]["last_run"] / "b/result.json").exists()
     assert received[1]["deadline"] <= time.time() + 19 * 60  # a late start does not move the window's end
 

@@ -42,7 +42,7 @@ def plan(
     else:
         own_plans = [str(planning.folder.path / row.folder) for row in answer.comparison if row.folder]
         files = Section("Files", [str(answer.report), *own_plans])
-        print_answer(plan_headline(answer), [*plan_sections(answer), files])
+        print_answer(plan_headline(answer), [*plan_sections(answer, planning.folder.path), files])
     if planning.budget.signal:
         raise typer.Exit(options.EXIT_STATUS["interrupted"])
     is_undecided = answer.status == "nothing_fits" and answer.has_gaps

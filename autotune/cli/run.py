@@ -47,7 +47,7 @@ def run(
     else:
         names = ["ds_config.json", "report.html"] if outcome.best else ["report.html"]
         files = summary.Section("Files", [str(search.folder.path / name) for name in names])
-        print_answer(summary.headline(outcome), [*summary.sections(outcome), files])
+        print_answer(summary.headline(outcome), [*summary.sections(outcome, search.folder.path), files])
     if outcome.status == "failed":
         typer.echo(f"Error: no answer: {outcome.reason}", err=True)
     # A run that had finished keeps its status, even if this start of it was interrupted.

@@ -85,4 +85,4 @@ def _show(summary: "SweepSummary", folder: "SweepFolder") -> None:
     from autotune.report.terminal import print_answer
 
     files = Section("Files", [str(folder.path / name) for name in ("report.html", "summary.csv", "summary.json")])
-    print_answer(sweep_headline(summary), [*sweep_sections(summary), files])
+    print_answer(sweep_headline(summary), [*sweep_sections(summary, folder.path), files])

@@ -97,7 +97,7 @@ def _cautions(winner: Winner, framework: str) -> list[str]:
         cautions += _about_own_code(winner)
         cautions += [f"It was tuned with {step}." for step in task_steps(winner.setup)]
     if not winner.best.confirmed:
-        cautions.append("This config was not confirmed at its real accumulation count.")
+        cautions.append("This config was not confirmed with all of its gradient accumulation steps.")
     package = algorithm_info(winner.client_optimizer).package if winner.client_optimizer else None
     if package:
         version = winner.best.versions.get(package)

@@ -11,6 +11,7 @@ from autotune.spec.deepspeed_keys import ACCUMULATION_KEY, GLOBAL_BATCH_KEY, MIC
 from autotune.spec.errors import BadInput
 from autotune.spec.limits import MAX_GLOBAL_BATCH
 from autotune.spec.parallel import ParallelDims
+from autotune.spec.units import counted
 
 # Where nothing states a global batch. It leaves the search a choice of four micro batches.
 DEFAULT_ACCUMULATION = 8
@@ -95,7 +96,9 @@ def _check_divisible(global_batch: int, dims: ParallelDims) -> None:
         return
     above = below + dims.data
     nearest = f"{below} or {above}" if below else str(above)
-    replicas = f"{dims.data} ranks" if dims.replica == 1 else f"{dims.data} replicas of {dims.replica} ranks"
+    replicas = counted(dims.data, "rank")
+    if dims.replica > 1:
+        replicas = f"{counted(dims.data, 'replica')} of {dims.replica} ranks"
     raise BadInput(f"global_batch: {replicas} cannot divide {global_batch}. The nearest is {nearest}.")
 
 

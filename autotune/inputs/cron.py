@@ -3,6 +3,8 @@
 import datetime as dt
 from typing import Any
 
+from autotune.spec.units import counted
+
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 _SHORTHANDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 
@@ -14,7 +16,7 @@ def trigger_of(cron: str) -> Any:
 
     fields = _SHORTHANDS.get(cron, cron).split()
     if len(fields) != 5:
-        raise ValueError(f"it has {len(fields)} fields, not 5")
+        raise ValueError(f"it has {counted(len(fields), 'field')}, not 5")
     minute, hour, day, month, weekday = fields
     shared = {"minute": minute, "hour": hour, "month": month, "timezone": dt.timezone.utc}
     weekday_names = _weekday_names(weekday)

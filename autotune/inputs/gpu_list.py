@@ -18,6 +18,7 @@ from autotune.spec.data import Config
 from autotune.spec.errors import BadInput, plain_word
 from autotune.spec.gpu import GpuSpec
 from autotune.spec.limits import MAX_COMPARED_GPUS
+from autotune.spec.units import counted
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def _check_items(source: _Source, gpus: int | None, gpus_option: int | None) -> 
     for choice in source.choices:
         item = (choice.card.name, choice.count or gpus)
         if item in seen:
-            problem = f"{choice.name} is listed twice. Keep one, or give each described card a name of its own."
+            problem = f"{choice.name} is listed twice. Keep one, or give each described GPU a name of its own."
             raise source.refusal("gpu", problem)
         seen.add(item)
     counts = {choice.count for choice in source.choices}
@@ -117,7 +118,8 @@ def _by_name(prices: Prices | None, choices: list[GpuChoice]) -> float | dict[st
     if len(prices) != len(choices):
         cards = f"{len(choices)} GPUs are" if len(choices) > 1 else "one GPU is"
         raise BadInput(
-            f"has {len(prices)} prices, and {cards} asked about. Give one for each, with a point before any decimals."
+            f"has {counted(len(prices), 'price')}, and {cards} asked about. "
+            "Give one for each, with a point before any decimals."
         )
     return {choice.name: price for choice, price in zip(choices, prices, strict=True)}
 
@@ -129,7 +131,7 @@ def _prices_of(
     if not isinstance(prices, dict):
         return [prices] * max(1, len(choices))
     if not choices:
-        raise BadInput("names cards, and the job names none. Give --gpu, or one price alone.")
+        raise BadInput("names GPUs, and the job names none. Give --gpu, or one price alone.")
     return [_price_of(choice, prices, choice.count or gpus) for choice in choices]
 
 

@@ -265,7 +265,7 @@ class Inputs:
         if not stand_in:
             return None
         return (
-            f"{hardware.name} is not a known card, so the rates of the {stand_in.name} stand in for those that were "
+            f"{hardware.name} is not a known GPU, so the rates of the {stand_in.name} stand in for those that were "
             "not measured. A job file can describe it under gpu, by that name."
         )
 

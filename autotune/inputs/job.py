@@ -54,7 +54,7 @@ class Job(Data):
     ] = None
     global_batch: Annotated[
         values.Batch | None,
-        Key("Sequences per optimizer step, over all devices.", "N"),
+        Key("Sequences per optimizer step, over all GPUs.", "N"),
     ] = None
     gpus: Annotated[
         values.Gpus | None,
@@ -63,16 +63,16 @@ class Job(Data):
     gpu: Annotated[
         values.Gpu | None,
         Key(
-            "The card to assume, like A100-80GB (default: this machine's device).",
+            "The GPU to assume, like A100-80GB (default: this machine's device).",
             "NAME",
             commands=DRY_RUNS,
-            meaning_in={"plan": "The card to assume, or several to compare, like H100,16xA100-80GB,L40S."},
-            in_a_file="It is for estimate and plan, and may also be a card's figures. For plan it may be a list.",
+            meaning_in={"plan": "The GPU to assume, or several to compare, like H100,16xA100-80GB,L40S."},
+            in_a_file="It is for estimate and plan, and may also be a GPU's figures. For plan it may be a list.",
         ),
     ] = None
     memory: Annotated[
         values.Size | None,
-        Key("Limit per device, like 40GiB (default: 95% of what is free).", "SIZE"),
+        Key("Limit per GPU, like 40GiB (default: 95% of what is free).", "SIZE"),
     ] = None
     host_memory: Annotated[
         values.Size | None,
@@ -300,7 +300,7 @@ def _with_counted_gpus(job: Job, gpu: object, place: PlaceOfKey | None) -> Job:
     if count is None:
         return job
     if job.gpus not in (None, count):
-        problem = f"gpu: '{gpu}' counts {count} GPUs, but gpus is {job.gpus}. Leave gpus out, or give gpu as '{name}'."
+        problem = f"gpu: '{gpu}' asks for {count}, but gpus is {job.gpus}. Leave gpus out, or give gpu as '{name}'."
         raise BadInput(f"{place('gpu')}: {problem}" if place else problem)
     return job.model_copy(update={"gpus": count})
 

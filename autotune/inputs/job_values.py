@@ -118,7 +118,7 @@ def _parse_one_gpu(given: object) -> GpuSpec:
     if len(items) > 1:
         raise BadInput(ONLY_PLAN_COMPARES)
     if not items:
-        raise BadInput("is empty. Name a card, like A100-80GB.")
+        raise BadInput("is empty. Name a GPU, like A100-80GB.")
     return parse_gpu(items[0])
 
 

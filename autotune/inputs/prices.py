@@ -49,7 +49,7 @@ def _by_name(pairs: list[tuple[object, object]]) -> dict[str, float]:
         name = str(typed).strip()
         limits.check_length(name, limits.MAX_NAME_BYTES)
         if price is None or price == "":
-            raise BadInput(f"'{name}' is not a card with its price. Write H100=2.49, or in a file H100: 2.49.")
+            raise BadInput(f"'{name}' is not a GPU with its price. Write H100=2.49, or in a file H100: 2.49.")
         if name in prices:
             raise BadInput(f"'{name}' has two prices. Keep one.")
         prices[name] = _parse_price(price)

@@ -53,7 +53,7 @@ class JobExpander:
         if "gpu" in matrix:
             cause = "a sweep measures the GPUs that are present, so its jobs would not differ"
             raise BadInput(
-                self.document.about("matrix.gpu", f"{cause}. Use `plan` for other cards, or gpus for a count.")
+                self.document.about("matrix.gpu", f"{cause}. Use `plan` for other kinds of GPU, or gpus for a count.")
             )
         axes = [_axis(key, values) for key, values in matrix.items()]
         self._check_count(entries, axes)

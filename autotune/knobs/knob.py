@@ -51,6 +51,11 @@ class Knob(abc.ABC):
     step_order = 1  # steps for the user and lines of an export are listed by this, and then as the knobs are
     applied_with: str | None = None  # the knob whose step sets this one too
 
+    @property
+    def title(self) -> str:
+        """What a DeepSpeed user calls it, which is its key where the config has one."""
+        return self.key or self.name
+
     # Its values
 
     @abc.abstractmethod

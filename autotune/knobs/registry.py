@@ -78,6 +78,14 @@ def knobs_in(candidate: Mapping[str, Value]) -> list[Knob]:
     return [knob for name, knob in KNOBS.items() if name in candidate]
 
 
+def knobs_for_a_line(candidate: Candidate) -> Candidate:
+    """Gives the main knobs, and after them the notable ones that are on."""
+    knobs = knobs_in(candidate)
+    main = [knob for knob in knobs if knob.is_main]
+    switched_on = [knob for knob in knobs if knob.is_notable and knob.is_on(candidate)]
+    return {knob.name: candidate[knob.name] for knob in main + switched_on}
+
+
 def why_not_value(name: str, value: Value, setup: Setup) -> str | None:
     """Says why no candidate of this job can have the value, or gives None."""
     if name in setup.absent_knobs:

@@ -11,6 +11,8 @@ from autotune.knobs.task_steps import task_steps
 from autotune.spec.data import Candidate, Config
 from autotune.spec.setup import Setup
 
+EXPORT_STEP = "`autotune export RUN_DIR --for command` makes these changes in copies of your files"
+
 
 def outside_config(setup: Setup, candidate: Candidate, config: Config, environment: dict[str, str]) -> list[str]:
     """Gives the steps for someone who writes their own loop round a Hugging Face model."""

@@ -20,7 +20,7 @@ from autotune.launch.sites import Site, check_ranks
 from autotune.launch.slot import Slot
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.facts import DeviceKind, Hardware
-from autotune.spec.units import divisors
+from autotune.spec.units import counted, divisors
 from autotune.spec.workload import Launch
 from autotune.worker.host import host_cores
 
@@ -109,7 +109,8 @@ def reserve(
     groups = _reserve_groups([bundle] * layout.nodes_per_trial, min(max_slots, layout.slots))
     if not groups:
         raise RunFailed(
-            f"The cluster had no {layout.gpus} devices free within {_FIRST_SLOT_SECONDS} s. Try again later."
+            f"The cluster did not have {counted(layout.gpus, 'device')} free within {_FIRST_SLOT_SECONDS} s. "
+            "Try again later."
         )
     ranks = RankEnvironment.of(site, layout.device, layout.threads, python, environment, script)
     candidates = [_slot(group, layout, functools.partial(_start_nodes, group, bundle, ranks)) for group in groups]

@@ -164,7 +164,7 @@ class Driver:
         address = steps.head_address(_JOIN_SECONDS)
         if not address:
             raise RunFailed(
-                f"srun could not start {sys.executable} on all {steps.nodes} nodes (see {self._log}). It must be at "
+                f"srun could not start {sys.executable} on every node (see {self._log}). It must be at "
                 "that path on each. A run that srun starts keeps to one node."
             )
         private_ray.start_head(self._home, address)

@@ -74,7 +74,7 @@ def _judge_training(trial: Trial, reports: list[RankReport], losses: list[float 
     timed = reports[0].update_seconds
     best_seconds = trial.length.best_seconds
     if best_seconds and trial.length.is_too_slow(timed):
-        return TrialEnd("slow", f"an update took {min(timed) / best_seconds:.2f} times as long as the best's")
+        return TrialEnd("slow", f"a step took {min(timed) / best_seconds:.2f} times as long as with the best config")
     return TrialEnd("ok")
 
 

@@ -23,7 +23,7 @@ from autotune.spec.rates import RatesReply, RatesRequest
 from autotune.spec.record import Record
 from autotune.spec.survey import SurveyReply, SurveyRequest
 from autotune.spec.trial import Trial
-from autotune.spec.units import format_duration
+from autotune.spec.units import counted, format_duration
 
 _STOPPED = "the run was stopped"
 _WATCH_SECONDS = 0.5  # how long a node is left to itself, and so how soon a cancel is noticed
@@ -153,7 +153,7 @@ class Slot:
             if attempts >= error.max_attempts:
                 if isinstance(error, SuspectedMachineError):
                     return attempt, error.end
-                raise RunFailed(f"{order.name} could not run in {attempts} attempts: {cause}.")
+                raise RunFailed(f"{order.name} could not run in {counted(attempts, 'attempt')}: {cause}.")
             if order.cancelled.wait(error.pause_seconds * (attempts - 1)):
                 return attempt, TrialEnd("interrupted", _STOPPED)
 

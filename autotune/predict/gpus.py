@@ -40,7 +40,7 @@ def parse_gpu(given: object) -> GpuSpec:
     name, count = split_count(str(given))
     found = gpus_named(name)
     if not found:
-        raise BadInput(f"'{given}' is not a known card. {_advice(name)} A job file can describe another.")
+        raise BadInput(f"'{given}' is not a known GPU. {_advice(name)} A job file can describe another.")
     if len(found) > 1 and model_of(found[0]) in _WITHOUT_A_USUAL_SIZE:
         raise BadInput(f"'{name}' comes in several sizes. Give {' or '.join(gpu.name for gpu in found)}.")
     if count is not None and not 1 <= count <= MAX_GPUS:
@@ -77,7 +77,7 @@ def _nearest(name: str) -> GpuSpec:
 
 def _advice(name: str) -> str:
     if "mig" in plain_word(name).split("_"):
-        return "A MIG slice has only a part of its card's memory and speed."
+        return "A MIG slice has only a part of its GPU's memory and speed."
     relatives = gpus_of_the_model(name)
     if relatives:
         return f"Of that model we know only {', '.join(gpu.name for gpu in relatives)}."

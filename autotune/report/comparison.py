@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from autotune.knobs.registry import describe
+from autotune.knobs.registry import describe, knobs_for_a_line
 from autotune.report import ranges
-from autotune.report.progress import knobs_for_a_line
 from autotune.report.summary import Place, Section
 from autotune.spec.notes import NoteKind, notes_of
 from autotune.spec.prediction import ComparedGpu, PlanAnswer, Prediction
@@ -30,7 +29,7 @@ def comparison_headline(answer: PlanAnswer) -> str:
     among = f"the {count} compared" if planned == count else f"the {planned} planned, out of {count}"
     leader = answer.comparison[0]
     if not leader.first:
-        return f"Nothing in this space {'fits as modelled' if answer.left_out else 'should fit'} on any GPU of {among}"
+        return f"Nothing {'fits as modelled' if answer.left_out else 'should fit'} on any GPU of {among}"
     where = f"{leader.seq_len} on {leader.label}" if answer.ranked_by == "seq_len" else leader.label
     return f"{_LEADS_IN[answer.ranked_by]} of {among}: {where}"
 
@@ -40,6 +39,7 @@ def comparison_sections(answer: PlanAnswer) -> list[Section]:
     if not answer.comparison:
         return []
     notes = [note.text for note in notes_of(answer) if note.kind is NoteKind.COMPARISON]
+    notes += [f"On {row.label}, {row.shortfall}." for row in answer.comparison if row.shortfall]
     rest = f"The rest is the plan for {answer.comparison[0].label}. Each GPU's own is in a subfolder."
     return [
         Section(table_title(answer), _aligned(table_rows(answer)), Place.TERMINAL_ONLY),
@@ -77,7 +77,7 @@ def _entries(row: ComparedGpu, answer: PlanAnswer) -> dict[str, Entry]:
         "sequence": Entry(str(row.seq_len), row.seq_len) if first and answer.find == "seq_len" else empty,
         "tokens/s": Entry(ranges.speed(first, unit=""), first.predicted_tokens_per_s, True) if first else empty,
         "hours": predicted(first.hours if first else None),
-        "price": Entry(f"{row.price:,.10g}", row.price) if row.price else empty,
+        "price": Entry(ranges.format_price(row.price), row.price) if row.price else empty,
         "cost": predicted(first.cost if first else None),
         "cost of 1B tokens": predicted(first.cost_per_billion_tokens if first and not answer.tokens else None),
         "first config": Entry(describe(knobs_for_a_line(first.knobs))) if first else empty,

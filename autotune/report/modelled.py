@@ -3,6 +3,7 @@
 from pathlib import PurePath
 
 from autotune.spec.setup import Setup
+from autotune.spec.units import counted
 
 _NAMELESS = ("", "..")  # the last part of a path that does not tell which folder it is
 
@@ -33,4 +34,4 @@ def _frozen(setup: Setup) -> str:
     if setup.modelled.frozen:
         return ", ".join(setup.modelled.frozen)
     count = setup.facts.parameters - setup.facts.trainable_parameters
-    return f"{count:,} parameters" if count > 0 else "nothing"
+    return counted(count, "parameter") if count > 0 else "nothing"

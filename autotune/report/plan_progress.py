@@ -11,7 +11,7 @@ from rich.text import Text
 from autotune.report.progress import error_console
 from autotune.spec.plan_progress import PlanProgress
 from autotune.spec.setup import Setup
-from autotune.spec.units import format_duration, format_rounded
+from autotune.spec.units import counted, format_duration, format_rounded
 
 _SECONDS_A_TICK = 0.25
 # A log's lines come less often as the plan goes on, so that a long one does not fill it.
@@ -112,7 +112,7 @@ class PlanProgressLine:
         with self._lock:
             parts = [self._activity]
             if self._dry_runs:
-                parts.append(f"{self._dry_runs} dry {'run' if self._dry_runs == 1 else 'runs'}")
+                parts.append(counted(self._dry_runs, "dry run"))
             if self._best_speed:
                 parts.append(f"best about {format_rounded(self._best_speed, 2)} tokens/s")
             return f"[{format_duration(self._elapsed())}] {self._subject}: {', '.join(parts)}"

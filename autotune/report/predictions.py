@@ -1,16 +1,19 @@
 """`estimate`'s and `plan`'s answers in words."""
 
+from pathlib import Path
+
 from autotune.knobs.registry import describe
 from autotune.predict.fit import TIGHT_SHARE
-from autotune.report import ranges
+from autotune.report import next_steps, ranges
+from autotune.report.baseline import baseline_name, describe_changes
 from autotune.report.comparison import comparison_headline, comparison_sections
+from autotune.report.effects import describe_effects
 from autotune.report.host_memory import host_lines
+from autotune.report.shortfall import shortfall_of_plan
 from autotune.report.summary import (
     NOT_ALL_MODELLED,
     Place,
     Section,
-    describe_changes,
-    describe_effect,
     describe_setup,
     other_notes,
     phase_name,
@@ -22,7 +25,7 @@ from autotune.spec.estimate import CATEGORY_NAMES
 from autotune.spec.notes import HasNotes, NoteKind, notes_of
 from autotune.spec.prediction import EstimateAnswer, PlanAnswer, Prediction
 from autotune.spec.setup import Setup
-from autotune.spec.units import format_size
+from autotune.spec.units import counted, format_plain, format_size
 
 NOT_MEASURED = "Nothing was measured: memory is from a dry run, and speed is a prediction. `autotune run` measures."
 _ONLY_TRAINING_STEPS = "Hours and cost count full sequences, without padding, start-up, evaluation or saving."
@@ -53,7 +56,7 @@ def _what_decides(prediction: Prediction, setup: Setup) -> str:
     if host_load <= TIGHT_SHARE:
         return device
     if host_load > _device_load(prediction, setup):
-        return f"{_host_memory(prediction, setup)}. Each device: {device}"
+        return f"{_host_memory(prediction, setup)}. Each {setup.device_word}: {device}"
     return f"{device}. And {_host_memory(prediction, setup)}"
 
 
@@ -72,16 +75,23 @@ def _host_memory(prediction: Prediction, setup: Setup) -> str:
     needs = f"{format_size(prediction.host_peak_bytes)} per node"
     if prediction.host_peak_phase == "save":
         needs += f" to save a checkpoint and {format_size(training)} to train"
-    return f"the host needs {needs}, limit {limit}"
+    return f"the host needs {needs}, limit {limit}{_excess(prediction.host_peak_bytes, setup.host_memory_bytes)}"
+
+
+def _excess(needed: int, limit: int | None) -> str:
+    return f", {format_size(needed - limit)} too much" if limit and needed > limit else ""
 
 
 def estimate_sections(answer: EstimateAnswer) -> list[Section]:
     """Gives what stands under an estimate's headline."""
     setup = answer.setup
-    base = _whose_config(setup)
-    job = [describe_setup(setup), f"{answer.trainable_parameters:,} trainable", f"{base}: {describe(answer.knobs)}"]
+    base = "your script's config" if setup.script else baseline_name(setup, answer.knobs)
+    trainable = counted(answer.trainable_parameters, "trainable parameter")
+    job = [describe_setup(setup), trainable, f"{base}: {describe(answer.knobs)}"]
     sections = [
         what_was_modelled(setup, answer.left_out),
+        Section(next_steps.TITLE, next_steps.after_an_estimate(answer)),
+        Section(_advice_title(answer), _advice(answer, is_needed=answer.fits is False)),
         wider_space(answer),
         Section("Job", job),
         Section("The peak is made of", _made_of(answer)),
@@ -89,16 +99,15 @@ def estimate_sections(answer: EstimateAnswer) -> list[Section]:
         Section("The host", host_lines(answer, setup)),
         Section(f"Predicted speed on {setup.card.name}", _speed(answer)),
         Section("Predicted time and cost", ranges.time_and_cost(answer, answer.tokens, answer.price)),
-        Section(_advice_title(answer), answer.advice),
         Section("Notes", [*_notes(setup), *_on_caveats([answer]), *_on_cost(answer), *other_notes(answer)]),
     ]
     return without_empty(sections)
 
 
-def _whose_config(setup: Setup) -> str:
-    if setup.script:
-        return "your script's config"
-    return "from the stock ZeRO-3 config" if setup.base_is_stock else "your config"
+def _advice(answer: EstimateAnswer | PlanAnswer, is_needed: bool) -> list[str]:
+    if is_needed and not answer.advice:
+        return [next_steps.NO_ADVICE]
+    return [*answer.advice, *next_steps.how_to_apply(answer.remedies)]
 
 
 def _advice_title(prediction: Prediction) -> str:
@@ -127,8 +136,9 @@ def _speed(answer: EstimateAnswer) -> list[str]:
     return [
         f"{step}, {ranges.speed(answer)}",
         ", ".join(shares[:_MAX_PARTS_IN_A_LINE]),
-        f"per rank and step: {work.flops / 1e12:.3g} TFLOP, {format_size(work.bytes_moved + work.matmul_bytes)} moved, "
-        f"{work.collectives:,} collectives of {format_size(work.collective_bytes)}, "
+        f"per rank and step: {format_plain(work.flops / 1e12, 3)} TFLOP, "
+        f"{format_size(work.bytes_moved + work.matmul_bytes)} of memory traffic, "
+        f"{format_size(work.collective_bytes)} in {counted(work.collectives, 'collective')}, "
         f"{format_size(work.host_transfer_bytes)} to and from the host",
     ]
 
@@ -136,46 +146,53 @@ def _speed(answer: EstimateAnswer) -> list[str]:
 def plan_headline(answer: PlanAnswer) -> str:
     """Says what the plan found."""
     doubt = f", {NOT_ALL_MODELLED}" if answer.left_out else ""
-    return f"{_warning(answer)}{_what_was_found(answer)}{doubt}{_on_a_full_host(answer)} (predicted, not measured)"
+    return f"{_warning(answer)}{_what_was_found(answer)}{doubt}{_on_the_closest(answer)} (predicted, not measured)"
 
 
 def _what_was_found(answer: PlanAnswer) -> str:
     if answer.comparison:
         return comparison_headline(answer)
     if not answer.shortlist:
-        return "Nothing in this space fits as modelled" if answer.left_out else "Nothing in this space should fit"
+        return "Nothing fits as modelled" if answer.left_out else "Nothing should fit"
     fit = "may fit" if answer.left_out else "should fit"
     found = {
-        "gpus": f"The fewest devices that {fit}: {answer.gpus}",
+        "gpus": f"The fewest {answer.setup.device_word}s that {fit}: {answer.gpus}",
         "seq_len": f"The longest sequence that {fit}: {answer.seq_len}",
         None: f"Configs that {fit}",
     }
     return found[answer.find]
 
 
-def _on_a_full_host(answer: PlanAnswer) -> str:
-    if answer.closest and _host_load(answer.closest, answer.setup) > 1:
-        return f": in the closest config, {_host_memory(answer.closest, answer.setup)}"
-    return ""
+def _on_the_closest(answer: PlanAnswer) -> str:
+    shortfall = shortfall_of_plan(answer)
+    if not shortfall:
+        return ""
+    return f": on {answer.setup.describe_devices()}, {shortfall}"
 
 
-def plan_sections(answer: PlanAnswer) -> list[Section]:
-    """Gives what stands under a plan's headline."""
+def plan_sections(answer: PlanAnswer, folder: Path | None = None) -> list[Section]:
+    """Gives what stands under a plan's headline. With the plan's `folder`, files are named by their paths."""
     setup = answer.setup
-    sections = [what_was_modelled(setup, answer.left_out), *comparison_sections(answer), wider_space(answer)]
+    sections = [what_was_modelled(setup, answer.left_out)]
+    sections.append(Section(next_steps.TITLE, next_steps.after_a_plan(answer, folder), Place.NEXT_STEPS))
+    sections += comparison_sections(answer)
+    if answer.closest:
+        sections.append(Section("To make it fit", _advice(answer, is_needed=True), Place.NEXT_STEPS))
+        sections.append(Section("The closest config", _entry(answer.closest, answer), Place.TOP))
+    else:
+        sections += _what_to_change(answer)
+    sections.append(wider_space(answer))
     sections.append(Section("Job", [describe_setup(setup)], Place.TERMINAL_ONLY))
     for number, entry in enumerate(answer.shortlist, 1):
         title = f"{number}. Predicted {_speed_and_fit(entry)}{_against_the_first(entry, answer.shortlist[0])}"
         sections.append(Section(title, _entry(entry, answer), Place.TERMINAL_ONLY))
     if answer.baseline:
         sections.append(_baseline(answer.baseline, answer))
-    if answer.closest:
-        sections.append(Section("The closest", _entry(answer.closest, answer), Place.TOP))
-        sections.append(Section("To make it fit", answer.advice, Place.TOP))
-    else:
-        sections += _about_the_first(answer)
+    if answer.shortlist:
+        effects = describe_effects(answer.effects, answer.shortlist[0].peak_bytes)
+        sections.append(Section("Which knob matters in the first config", effects))
     notes = [*_notes(setup), *_on_caveats(answer.shortlist), *_on_cost(answer), *other_notes(answer)]
-    sections.append(Section("Notes", [*notes, f"{answer.dry_runs} dry runs."]))
+    sections.append(Section("Notes", [*notes, f"This plan took {counted(answer.dry_runs, 'dry run')}."]))
     return without_empty(sections)
 
 
@@ -205,17 +222,16 @@ def _baseline(baseline: Prediction, answer: PlanAnswer) -> Section:
     return Section(title, lines, Place.TERMINAL_ONLY)
 
 
-def _about_the_first(answer: PlanAnswer) -> list[Section]:
+def _what_to_change(answer: PlanAnswer) -> list[Section]:
     first = answer.shortlist[0]
     gain = f", for a predicted {answer.predicted_speed_up:.2f}x the speed" if answer.predicted_speed_up else ""
-    changes = describe_changes(first.knobs, answer.baseline.knobs) if answer.baseline else []
-    effects = [describe_effect(effect, first.peak_bytes) for effect in answer.effects]
-    return [
-        Section(f"{_advice_title(first)} in the first config", answer.advice, Place.TOP),
-        Section(f"Changed in the first config{gain}", changes, Place.TOP),
-        Section("Which knob matters in the first config", effects),
-        Section("Set outside the first config", first.outside_config, Place.TOP),
-    ]
+    sections = []
+    if answer.baseline:
+        title = f"What changes from {baseline_name(answer.setup, answer.baseline.knobs)}{gain}"
+        sections.append(Section(title, describe_changes(first.knobs, answer.baseline.knobs, answer.setup), Place.TOP))
+    sections.append(Section("Set outside the config", first.outside_config, Place.TOP))
+    sections.append(Section(_advice_title(first), _advice(answer, is_needed=False), Place.TOP))
+    return sections
 
 
 def _made_of(prediction: Prediction) -> list[str]:
@@ -239,8 +255,9 @@ def _entry(entry: Prediction, answer: PlanAnswer) -> list[str]:
 def _memory(prediction: Prediction, setup: Setup) -> str:
     text = f"peak {format_size(prediction.peak_bytes)} in {phase_name(prediction.peak_phase)}"
     if prediction.allowance_bytes:
-        text += f", plus {format_size(prediction.allowance_bytes)} for context, NCCL and fragmentation"
+        text += f", plus {format_size(prediction.allowance_bytes)} for the CUDA context, NCCL and fragmentation"
     limit = f", limit {format_size(setup.memory_bytes)}" if setup.memory_bytes else ""
+    limit += _excess(prediction.peak_bytes + prediction.allowance_bytes, setup.memory_bytes)
     if prediction.least_memory_bytes and prediction.allowance_bytes:
         return f"needs {format_size(prediction.least_memory_bytes)}{limit} ({text})"
     return text + limit
@@ -261,7 +278,8 @@ def _on_caveats(entries: list[Prediction]) -> list[str]:
             numbers.setdefault(entry.caveat, []).append(str(number))
     notes = []
     for caveat, configs in numbers.items():
-        whose = "" if len(configs) == len(entries) else f" for config {', '.join(configs)}"
+        noun = "config" if len(configs) == 1 else "configs"
+        whose = "" if len(configs) == len(entries) else f" for {noun} {', '.join(configs)}"
         notes.append(f"Only a trial can tell{whose}: {caveat}.")
     return notes
 

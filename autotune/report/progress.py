@@ -8,10 +8,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from autotune.knobs.registry import describe, knobs_in
+from autotune.knobs.registry import describe, knobs_for_a_line
 from autotune.report.streams import lasting
 from autotune.report.summary import describe_record
-from autotune.spec.data import Candidate
 from autotune.spec.record import Record
 from autotune.spec.units import format_duration
 
@@ -76,11 +75,3 @@ class Progress:
         if seconds_left is not None:
             text += f", about {format_duration(max(0, seconds_left))} left"
         return text
-
-
-def knobs_for_a_line(candidate: Candidate) -> Candidate:
-    """Gives the main knobs, and after them the notable ones that are on."""
-    knobs = knobs_in(candidate)
-    main = [knob for knob in knobs if knob.is_main]
-    switched_on = [knob for knob in knobs if knob.is_notable and knob.is_on(candidate)]
-    return {knob.name: candidate[knob.name] for knob in main + switched_on}

@@ -1,9 +1,10 @@
 """A prediction's speed, hours and cost in words, each with its range and without false precision."""
 
 from autotune.spec.prediction import Prediction
-from autotune.spec.units import format_count, format_rounded
+from autotune.spec.units import format_count, format_plain, format_rounded
 
 _RANGE_DIGITS = 2
+_PRICE_DIGITS = 10
 
 
 def speed(prediction: Prediction, unit: str = " tokens/s") -> str:
@@ -57,8 +58,13 @@ def time_and_cost(prediction: Prediction, tokens: int | None, price: float | Non
 
 
 def describe_price(price: float) -> str:
-    """Writes a price in full, so that a slip in it shows. It is in whatever currency the user meant."""
-    return f"{price:,.10g} a GPU hour"
+    """Writes a price with its unit. It is in whatever currency the user meant."""
+    return f"{format_price(price)} a GPU hour"
+
+
+def format_price(price: float) -> str:
+    """Writes a price in full, so that a slip in it shows."""
+    return format_plain(price, _PRICE_DIGITS)
 
 
 def _time_factors(prediction: Prediction) -> tuple[float, float] | None:

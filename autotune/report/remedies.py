@@ -43,7 +43,7 @@ def describe_result(remedy: Remedy, setup: Setup, has_verdict: bool = True) -> s
     speed = "the same speed" if is_as_fast else f"{remedy.speed_ratio:.2f}x the speed"
     memory = ", ".join([*_savings(remedy, setup), _needs(remedy, setup)])
     text = "; ".join(filter(None, [memory, _verdict(remedy, setup) if has_verdict else "", speed]))
-    return f"{text} (rough: from a few layers)." if remedy.is_rough else f"{text}."
+    return f"{text} (a rough figure, scaled up from a few layers)." if remedy.is_rough else f"{text}."
 
 
 def _savings(remedy: Remedy, setup: Setup) -> list[str]:
@@ -56,7 +56,7 @@ def _savings(remedy: Remedy, setup: Setup) -> list[str]:
 def _needs(remedy: Remedy, setup: Setup) -> str:
     text = f"needs {format_size(remedy.least_memory_bytes)}"
     if _host_matters(remedy, setup):
-        text += f" on the device and {format_size(remedy.host_peak_bytes)} on the host"
+        text += f" per {setup.device_word} and {format_size(remedy.host_peak_bytes)} on the host"
     return text
 
 
@@ -118,4 +118,4 @@ def _a_card_for(needed: int, setup: Setup) -> str:
         if large_enough:
             card = min(large_enough, key=lambda card: card.memory)
             return f" The {card.name} has {format_size(card.memory)}."
-    return " No known card has that much."
+    return " No known GPU has that much."

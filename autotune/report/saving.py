@@ -13,9 +13,9 @@ def save_warning(estimate: Estimate, setup: Setup) -> str | None:
     if not fit.only_the_save_is_too_large(estimate, setup):
         return None
     if fit.host_load(estimate, setup) > 1:
-        needed, limit, where = estimate.host_peak_bytes, setup.host_memory_bytes, "of the host, per node"
+        needed, limit, where = estimate.host_peak_bytes, setup.host_memory_bytes, "of host memory per node"
     else:
-        needed, limit, where = fit.least_memory(estimate, setup), setup.memory_bytes, "of a device"
+        needed, limit, where = fit.least_memory(estimate, setup), setup.memory_bytes, f"per {setup.device_word}"
     return (
         f"Training should fit, but saving a checkpoint needs {format_size(needed)} {where}, "
         f"and the limit is {format_size(limit or 0)}."

@@ -2,11 +2,14 @@
 
 import itertools
 from collections.abc import Mapping
+from pathlib import Path
 
 from autotune.knobs.registry import describe, show_value
-from autotune.report.summary import Section
+from autotune.report import next_steps
+from autotune.report.summary import Place, Section, status_name, without_empty
 from autotune.spec.sweep_summary import Change, JobSummary, SweepSummary
-from autotune.spec.units import format_duration, format_size
+from autotune.spec.units import counted, format_duration, format_size
+from autotune.store.migrations import in_todays_words
 
 _CSV_FIELDS = {"name", "status", "tokens_per_s", "peak_bytes", "confirmed", "trials", "seconds"}
 _MAX_REPEATS = 3
@@ -16,19 +19,36 @@ def sweep_headline(summary: SweepSummary) -> str:
     """Says how many of a sweep's jobs have an answer."""
     answered = [job for job in summary.jobs if job.has_answer]
     ending = "" if summary.is_finished else ", so far"
-    return f"Sweep {summary.name}: {len(answered)} of {len(summary.jobs)} jobs have an answer{ending}"
+    verb = "has" if len(answered) == 1 or len(summary.jobs) == 1 else "have"
+    return f"Sweep {summary.name}: {len(answered)} of {counted(len(summary.jobs), 'job')} {verb} an answer{ending}"
 
 
-def sweep_sections(summary: SweepSummary) -> list[Section]:
-    """Gives a section for each job, and one for the sweep's notes."""
-    sections = []
+def what_to_do(summary: SweepSummary, folder: Path | None) -> Section:
+    """Says where each job's answer is, and how to get those that are missing."""
+    statuses = {job.status for job in summary.jobs}
+    report = folder / "JOB" / "report.html" if folder else "its report"
+    lines = []
+    if "ok" in statuses:
+        lines.append(f"For a job's config, and what to change to train with it, open {report}")
+    if "nothing_fits" in statuses:
+        lines.append(f"For a job in which nothing fits, {report} says what would.")
+    if not summary.is_finished:
+        lines.append("This sweep has not finished. If it has stopped, run the same command again, and it goes on.")
+    elif summary.status == "failed":
+        lines.append("For the jobs without an answer, fix the causes below, and run the sweep again.")
+    return Section(next_steps.TITLE, lines, Place.NEXT_STEPS)
+
+
+def sweep_sections(summary: SweepSummary, folder: Path | None = None) -> list[Section]:
+    """Gives what to do, a section for each job, and one for the sweep's notes."""
+    sections = without_empty([what_to_do(summary, folder)])
     for job in _with_repeats_joined(summary.jobs):
         lines = [_result(job)]
         if job.tokens_per_s:
             lines.append(describe(job.knobs))
         if job.change:
             lines += [_since_the_last_run(job.change), *differences(job.change)]
-        sections.append(Section(f"{job.name}: {job.status}", lines))
+        sections.append(Section(f"{job.name}: {status_name(job.status)}", lines))
     if summary.notes:
         sections.append(Section("Notes", summary.notes))
     return sections
@@ -36,7 +56,7 @@ def sweep_sections(summary: SweepSummary) -> list[Section]:
 
 def sweep_text(summary: SweepSummary) -> str:
     """Gives the headline and a line for each job, for a chat message."""
-    jobs = [f"{job.name}: {job.status}, {_result(job)}" for job in _with_repeats_joined(summary.jobs)]
+    jobs = [f"{job.name}: {status_name(job.status)}, {_result(job)}" for job in _with_repeats_joined(summary.jobs)]
     return "\n".join([sweep_headline(summary), *jobs])
 
 
@@ -57,7 +77,7 @@ def _with_repeats_joined(jobs: list[JobSummary]) -> list[JobSummary]:
 def _since_the_last_run(change: Change) -> str:
     if change.speed_ratio:
         return f"since the last run: {change.speed_ratio:.2f}x the speed"
-    return f"since the last run: it was {change.status_before}"
+    return f"since the last run: its status was {status_name(change.status_before)}"
 
 
 def differences(change: Change) -> list[str]:
@@ -82,18 +102,27 @@ def _show(value: object) -> str:
     return show_value(value) if isinstance(value, bool) else str(value)
 
 
+def why_no_config(job: JobSummary) -> str:
+    """Says why a job has no config to show. Where nothing fits, that is the memory limit."""
+    if job.status != "nothing_fits":
+        return in_todays_words(job.reason or "not started")
+    if job.shortfall:
+        return job.shortfall
+    limit = job.job.get("memory")  # an earlier release stored no shortfall
+    return f"every config needs more than {limit or 'its memory limit'}"
+
+
 def _result(job: JobSummary) -> str:
     if not job.tokens_per_s:
-        if job.has_answer:
-            return "nothing fits: its report says what would"
-        return job.reason or "not started"
+        return why_no_config(job)
     text = f"{job.tokens_per_s:,.0f} tokens/s"
     if not job.confirmed:
         text += " (not confirmed)"
     gain = job.speed_up
     if gain:
-        text += f", {gain.ratio:.2f}x its baseline ({gain.low:.2f} to {gain.high:.2f})"
-    return f"{text}, peak {format_size(job.peak_bytes or 0)}, {job.trials} trials in {format_duration(job.seconds)}"
+        text += f", {gain.ratio:.2f}x the speed of its baseline ({gain.low:.2f} to {gain.high:.2f})"
+    effort = f"{counted(job.trials, 'trial')} in {format_duration(job.seconds)}"
+    return f"{text}, peak {format_size(job.peak_bytes or 0)}, {effort}"
 
 
 def csv_row(job: JobSummary) -> dict[str, object]:

@@ -104,7 +104,7 @@ def _on_fragmentation(estimate: Estimate, setup: Setup) -> list[str]:
     lost = fit.fragmentation(estimate, setup)
     if not estimate.peak_bytes <= (fit.room_for_tensors(setup) or 0) < estimate.peak_bytes + lost:
         return []
-    return [f"The tensors alone would fit, but the allocator loses {format_size(lost)} between them."]
+    return [f"The tensors alone would fit, but fragmentation takes {format_size(lost)} more."]
 
 
 def _unsharded(estimate: Estimate, setup: Setup) -> list[str]:
@@ -117,7 +117,7 @@ def _unsharded(estimate: Estimate, setup: Setup) -> list[str]:
         return []
     return [
         f"zero_stage={stage} does not shard {' or '.join(whole)}. They alone take {format_size(size)} on every "
-        f"device, which has room for {format_size(room)} of tensors."
+        f"{setup.device_word}, which has room for {format_size(room)} of tensors."
     ]
 
 

@@ -19,12 +19,11 @@ from autotune.spec.data import Candidate
 from autotune.spec.estimate import NoEstimate
 from autotune.spec.record import Record
 from autotune.spec.samplers import INFORMED
-from autotune.spec.stop import StopCause, StopReason
+from autotune.spec.stop import NOTHING_LEFT, SAMPLER_EXHAUSTED, StopReason, converged
 
 _MIN_TRIALS = 4  # before the speed model is trusted to say that nothing is left to gain
 _REPEATS_IF_NOISY = 3  # one repeat tells a quiet machine from a noisy one, and not how noisy that is
 _MAX_DRAWS = 50  # in a row that need no launch, before a sampler is taken to have nothing new
-_NOTHING_LEFT = StopReason.of(StopCause.EXHAUSTED, "no candidate was left that should fit and does different work")
 
 
 class Advisor:
@@ -102,10 +101,9 @@ class Advisor:
         if may_compile and (is_settled or is_late) and (compiled := self._follow_ups.compiled()):
             return compiled
         if not outlook.knobs:
-            return _NOTHING_LEFT
+            return NOTHING_LEFT
         if is_settled and may_converge:
-            text = f"more trials were unlikely to pay: the best one left was expected to gain {outlook.gain:.1%}"
-            return StopReason.of(StopCause.CONVERGED, text)
+            return converged(outlook.gain)
         drawn = self._drawn(may_compile=True)
         return drawn._replace(gain=outlook.gain) if isinstance(drawn, Proposal) else drawn
 
@@ -114,7 +112,7 @@ class Advisor:
         for _ in range(_MAX_DRAWS):
             self.prospects.check()
             if self.steering.is_exhausted:
-                return StopReason.of(StopCause.EXHAUSTED, "the sampler had nothing left to draw")
+                return SAMPLER_EXHAUSTED
             knobs = self.steering.ask()
             violation = self._violation(knobs, may_compile)
             if not violation:
@@ -136,7 +134,7 @@ class Advisor:
                 break
             if not self._violation(knobs, may_compile):
                 return self.prospects.take(knobs)
-        return _NOTHING_LEFT
+        return NOTHING_LEFT
 
     def _violation(self, knobs: Candidate, may_compile: bool) -> float:
         """Gives 0 for a candidate that is worth a launch, and else how far it is from one."""

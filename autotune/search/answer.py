@@ -139,7 +139,7 @@ def _notes_on_room(estimate: Estimate | None, setup: Setup) -> list[Note]:
     if needed <= fit.TIGHT_SHARE * setup.memory_bytes:
         return notes_on_retries(estimate, "The answer")
     text = (
-        f"The answer ran, but it is tight: with what the allocator loses, it should need {format_size(needed)} of "
+        f"The answer ran, but it is tight: with fragmentation, it should need {format_size(needed)} of "
         f"{format_size(setup.memory_bytes)}. A lower --memory finds a config with more room."
     )
     return [Note(NoteKind.ASSUMPTION, text), *notes_on_retries(estimate, "It")]
@@ -207,7 +207,7 @@ def _dry_run_notes(advisor: Advisor) -> list[Note]:
     texts = []
     if advisor.explorer.failed:
         _, reason = next(iter(advisor.explorer.failed.values()))
-        texts.append(f"Some candidates could not be dry-run, so only trials judged them: {reason}")
+        texts.append(f"Some configs could not be dry-run, so only trials judged them: {reason}")
     causes = {found.caveat_cause for found in advisor.explorer.found.values() if found.caveat_cause}
-    texts += [f"Only trials judged some candidates: {cause}." for cause in sorted(causes)]
+    texts += [f"Only trials judged some configs: {cause}." for cause in sorted(causes)]
     return [Note(NoteKind.NO_EVIDENCE, text) for text in texts]

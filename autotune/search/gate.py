@@ -110,7 +110,7 @@ class Gate:
         cap = self._cap or self._setup.memory_bytes
         if cap and estimate.peak_bytes * min_ratio > cap:
             needed = format_size(estimate.peak_bytes)
-            return Refusal("oom", f"the dry run needs {needed}, and tensors may take {format_size(cap)}")
+            return Refusal("oom", f"the dry run needs {needed}, and the limit for tensors is {format_size(cap)}")
         host_limit = self._setup.host_memory_bytes
         if host_limit and estimate.host_peak_bytes * min_ratio > host_limit:
             needed, limit = format_size(estimate.host_peak_bytes), format_size(host_limit)

@@ -45,7 +45,7 @@ def held_experts(estimate: Estimate, setup: Setup) -> list[str]:
     if not holds_experts(estimate, setup):
         return []
     return [
-        f"Stage 3 leaves {format_size(gathered_bytes(estimate, setup))} of parameters gathered on every device, "
+        f"Stage 3 leaves {format_size(gathered_bytes(estimate, setup))} of parameters gathered on every rank, "
         "because the backward pass keeps a view of each layer's experts. "
         "Neither more GPUs nor stage 3's own sizes free those."
     ]

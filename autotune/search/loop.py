@@ -11,7 +11,7 @@ from autotune.search.timetable import LATE_SHARE, SPARE, Timetable
 from autotune.search.trials import Trials
 from autotune.spec.errors import RunFailed
 from autotune.spec.record import Record
-from autotune.spec.stop import StopCause, StopReason
+from autotune.spec.stop import TIME_KEPT, StopCause, StopReason, trials_spent
 from autotune.spec.trial import Trial
 
 MAX_TRIALS_UNASKED = 30  # a search with no budget usually converges long before this
@@ -19,8 +19,6 @@ MAX_TRIALS_UNASKED = 30  # a search with no budget usually converges long before
 _MIN_MARGIN = 0.1
 _MARGIN_IN_NOISE = 2.5
 _URGENT_GAIN = 0.015  # about what the last launches of a close confirmation are worth: 3%, half of the time
-
-_TIME_KEPT = StopReason.of(StopCause.TIME_KEPT_TO_CONFIRM, "the rest of the time was needed to confirm")
 
 
 class Search:
@@ -69,7 +67,7 @@ class Search:
                 self._check_workload()
                 reason = self._start_more()
             elif self._launches.has_a_challenger and self._budget.seconds_left < self._seconds_kept:
-                return _TIME_KEPT  # the only challenger is never stopped for this
+                return TIME_KEPT  # the only challenger is never stopped for this
         self._try_closest_if_nothing_fits()
         assert reason
         self._check_workload(has_no_candidate_left=StopCause.EXHAUSTED in reason.causes and not self._has_run_out)
@@ -90,20 +88,20 @@ class Search:
         if reason and baseline:
             self._trials.skip(self._trial(baseline), "invalid", reason)
         if not space.can_run:
-            raise RunFailed(f"Nothing in this space can run: {space.invalid[-1][1]}.")
+            raise RunFailed(f"None of the configs to search can run: {space.invalid[-1][1]}.")
 
     def _start_more(self) -> StopReason | None:
         """Fills the free slots. Gives the reason if the search is to end instead."""
         trials = self._trials
         if self._budget.is_open_ended and self._had_ended:
-            return StopReason.of(StopCause.ALREADY_ENDED, "it had already come to its end")
+            return StopReason.of(StopCause.ALREADY_ENDED, "it had already finished before this start")
         while trials.running < trials.runner.slots:
             proposal = self._next()
             if isinstance(proposal, StopReason):
                 return proposal
             trial = self._trial(proposal)
             if not self._has_time_for(self.timetable.seconds_for(trial), is_urgent=proposal.gain > _URGENT_GAIN):
-                return _TIME_KEPT
+                return TIME_KEPT
             trials.start(trial)
         if trials.runner.free_cores and self.trials_left() > trials.running:
             self.timetable.has_cores_beside_trials = True
@@ -123,9 +121,9 @@ class Search:
         max_trials = budget.trials or MAX_TRIALS_UNASKED
         left = self.trials_left() - self._trials.running
         if left <= 0:
-            return StopReason.of(StopCause.TRIALS_SPENT, f"its {max_trials} trials were spent")
+            return trials_spent(max_trials)
         if not self._has_time_for(0, is_urgent=True):
-            return _TIME_KEPT
+            return TIME_KEPT
         if baseline := self._advisor.baseline():
             return baseline
         is_last_chance = left == 1 and max_trials > 2 and self._has_run_out and not self._launches.best

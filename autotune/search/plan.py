@@ -26,6 +26,7 @@ from autotune.spec.notes import Note, NoteKind, note_fields
 from autotune.spec.optimizers import change_of_algorithm, optimizer_in
 from autotune.spec.plan_progress import PlanProgress
 from autotune.spec.prediction import PlanAnswer, Prediction
+from autotune.spec.units import counted
 from autotune.worker.host import host_cores
 
 _CANNOT_BE_DRY_RUN = "This model cannot be dry-run, so only `run` can tell"
@@ -46,7 +47,7 @@ def plan_in(
 ) -> PlanAnswer:
     """Searches a space on dry runs. `respace` and `global_batch` are for the advice."""
     if not space.can_run:
-        raise BadInput(f"Every config in this space is invalid: {space.invalid[-1][1]}.")
+        raise BadInput(f"Every config to search is invalid: {space.invalid[-1][1]}.")
     plan = _Plan(space, respace, screening, budget, progress)
     steps: list[tuple[str, Callable[[], None]]] = [
         ("screening the space", plan.explore),
@@ -258,6 +259,6 @@ def _notes(space: Space, shortlist: list[Prediction], failures: int) -> list[Not
         notes += notes_on_retries(shortlist[0], "The first config")
     notes += space.missing_package_notes()
     if failures:
-        text = f"{failures} candidates could not be dry-run, and are left out."
+        text = f"The plan leaves out {counted(failures, 'config')} that could not be dry-run."
         notes.append(Note(NoteKind.NO_EVIDENCE, text))
     return notes

@@ -13,6 +13,7 @@ from autotune.spec.facts import Precision
 from autotune.spec.optimizers import algorithm_in
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
+from autotune.spec.units import format_plain
 
 
 class Tolerance(NamedTuple):
@@ -124,7 +125,8 @@ def first_norms(check: Record, reference: Record) -> dict[str, tuple[float, floa
 
 def _gradients_differ(check: Record, reference: Record, tolerance: Tolerance) -> str | None:
     differences = [
-        f"{name} has the norm {ours:.4g}, where that of trial {reference.number} has {theirs:.4g}"
+        f"{name} has the norm {format_plain(ours, 4)}, "
+        f"where that of trial {reference.number} has {format_plain(theirs, 4)}"
         for name, (ours, theirs) in first_norms(check, reference).items()
         if max(ours, theirs) > tolerance.norm_ratio * min(ours, theirs)
     ]

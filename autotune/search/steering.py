@@ -99,6 +99,6 @@ class Steering:
         except (ValueError, KeyError, ImportError) as error:
             names = ", ".join(parameters.distributions(self._space))
             raise RunFailed(
-                f"sampler: {type(self.study.sampler).__name__} could not draw a candidate: {error} "
+                f"sampler: {type(self.study.sampler).__name__} could not draw a config: {error} "
                 f"It must draw these categorical parameters: {names}."
             ) from error

@@ -39,6 +39,6 @@ def notes_on_retries(estimate: Estimate, subject: str) -> list[Note]:
     times = "once" if estimate.retries_per_update == 1 else f"{estimate.retries_per_update} times"
     text = (
         f"{subject} leaves the allocator so little room that it should have to free its cache and try again, "
-        f"at least {times} in an update. That is counted as {share:.0%} of the step, and can cost more."
+        f"at least {times} in a step. That is counted as {share:.0%} of the step, and can cost more."
     )
     return [Note(NoteKind.ASSUMPTION, text)]

@@ -12,6 +12,7 @@ from autotune.search.starting_points import leanest
 from autotune.spec.data import Config
 from autotune.spec.estimate import Estimate
 from autotune.spec.remedy import Remedy
+from autotune.spec.units import counted
 
 Verdict = tuple[str, Remedy | None]  # a line of advice, and its remedy unless it says that something does not help
 
@@ -34,9 +35,9 @@ def what_would_fit(
     larger_counts = [count for count in counts if count > setup.dims.ranks]
     gpus = frontier.fewest_gpus(larger_counts, lambda count: jobs.fits({"gpus": count}))
     if gpus:
-        yield jobs.verdict({"gpus": gpus}, f"{gpus} devices")
+        yield jobs.verdict({"gpus": gpus}, counted(gpus, setup.device_word))
     elif larger_counts:
-        yield f"More devices do not help: even {larger_counts[-1]} should not fit.", None
+        yield f"More {setup.device_word}s do not help: even {larger_counts[-1]} should not fit.", None
 
     seq_len = frontier.longest_sequence(
         setup.seq_len, lambda length: jobs.fits({"seq_len": length}), setup.facts.images
@@ -82,4 +83,4 @@ class _ChangedJobs:
         verb = "may" if finding.setup.modelled.left_out else "should"
         warning = ", which changes what is learned" if remedy.changes_training else ""
         result = describe_result(remedy, finding.setup, has_verdict=False)
-        return f"{subject} {verb} fit, by {describe_job_keys(remedy)}{warning}. Its leanest config {result}", remedy
+        return f"{subject} {verb} fit, by {describe_job_keys(remedy)}{warning}. Its smallest config {result}", remedy

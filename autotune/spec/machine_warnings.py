@@ -1,7 +1,7 @@
 """What about a machine makes trials slower, or their results less true, though they can run."""
 
 from autotune.spec.facts import Hardware
-from autotune.spec.units import GIB, MIB, format_size
+from autotune.spec.units import GIB, MIB, format_plain, format_size
 
 _MIN_CORES_PER_RANK = 2  # one feeds the device, and another serves the collectives and the data loader
 _MAX_IDLE_BYTES = 512 * MIB  # that a desktop or the driver holds of a GPU which nobody trains on
@@ -20,7 +20,8 @@ def few_cores(hardware: Hardware) -> str | None:
     if cores is None or cores >= _MIN_CORES_PER_RANK:
         return None
     return (
-        f"Cores per rank: {cores:.2g}. With under {_MIN_CORES_PER_RANK}, ranks wait for the CPU, and speeds hold only "
+        f"Cores per rank: {format_plain(cores, 2)}. "
+        f"With under {_MIN_CORES_PER_RANK}, ranks wait for the CPU, and speeds hold only "
         "for training that has as few. Under Slurm, ask for more with --cpus-per-gpu."
     )
 

@@ -6,6 +6,7 @@ from pydantic import computed_field
 
 from autotune.spec.data import Candidate, Config, Data, Value
 from autotune.spec.estimate import Timeline
+from autotune.spec.learning_rate import stand_in_rate_keys
 from autotune.spec.notes import NoteKind
 from autotune.spec.record import Record
 from autotune.spec.remedy import Remedy
@@ -85,3 +86,9 @@ class Outcome(Data):
     def left_out(self) -> list[str]:
         """What the job has, and its trials or its dry runs lack."""
         return self.setup.modelled.left_out if self.setup else []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def stand_in_keys(self) -> list[str]:
+        """The keys of the best config that hold a learning rate which the user did not choose."""
+        return stand_in_rate_keys(self.best.ds_config, self.setup) if self.best and self.setup else []

@@ -6,6 +6,7 @@ from pydantic import computed_field
 
 from autotune.spec.data import Config, Data
 from autotune.spec.estimate import Estimate, Timeline
+from autotune.spec.learning_rate import stand_in_rate_keys
 from autotune.spec.notes import NoteKind
 from autotune.spec.outcome import FORMAT, Effect
 from autotune.spec.remedy import Remedy
@@ -53,11 +54,17 @@ class EstimateAnswer(Prediction):
         """What the job has and the figures lack. Unless it is empty, `fits` holds only for what was modelled."""
         return _left_out(self.setup, self)
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def stand_in_keys(self) -> list[str]:
+        """The keys of `ds_config` that hold a learning rate which the user did not choose."""
+        return stand_in_rate_keys(self.ds_config, self.setup)
+
 
 class ComparedGpu(Data):
     """One row of a comparison of GPUs."""
 
-    gpu: str  # the card's name
+    gpu: str  # the GPU's name
     gpus: int | None  # None if it has no plan, and its count was left open
     status: Literal["ok", "nothing_fits", "cannot_run", "failed", "missing"]
     reason: str | None = None  # why it has no plan
@@ -65,6 +72,7 @@ class ComparedGpu(Data):
     # These come from its plan.
     seq_len: int | None = None
     first: Prediction | None = None  # of the shortlist
+    shortfall: str | None = None  # where nothing fits: the limit, and by how much the closest config is over it
     is_cut_short: bool = False
     folder: str | None = None  # relative to the comparison's own
 
@@ -108,6 +116,12 @@ class PlanAnswer(Data):
     def left_out(self) -> list[str]:
         """What the job has and the figures of the first config lack, or else those of the closest."""
         return _left_out(self.setup, self.shortlist[0] if self.shortlist else self.closest)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def stand_in_keys(self) -> list[str]:
+        """The keys of the first config that hold a learning rate which the user did not choose."""
+        return stand_in_rate_keys(self.shortlist[0].ds_config, self.setup) if self.shortlist else []
 
     @property
     def has_gaps(self) -> bool:

@@ -13,6 +13,7 @@ from autotune.spec.optimizers import OPTIMIZER_KNOB
 from autotune.spec.parallel import ParallelDims
 from autotune.spec.preference import sequences_in_a_sample
 from autotune.spec.task import Modelled, Task
+from autotune.spec.units import counted
 from autotune.spec.workload import Factory, Lora, Recipe, Script
 
 
@@ -119,3 +120,14 @@ class Setup(Data):
     def on_cpu(self) -> bool:
         """Whether the ranks are CPU processes."""
         return self.hardware.device == "cpu"
+
+    @property
+    def device_word(self) -> str:
+        """What an answer calls one of the devices."""
+        return "CPU rank" if self.on_cpu else "GPU"
+
+    def describe_devices(self) -> str:
+        """Names the devices, as in '8 x H100-80GB' or '2 CPU ranks'."""
+        if self.on_cpu:
+            return counted(self.dims.ranks, self.device_word)
+        return f"{self.dims.ranks} x {self.hardware.name}"

@@ -4,6 +4,8 @@ import enum
 from dataclasses import dataclass
 from typing import TypedDict
 
+from autotune.spec.units import counted
+
 
 class StopCause(str, enum.Enum):
     """One thing that can end a search or a run."""
@@ -22,7 +24,7 @@ class StopCause(str, enum.Enum):
 
 
 OUT_OF_TIME = frozenset({StopCause.TIME_UP, StopCause.TIME_KEPT_TO_CONFIRM})
-# The words for these are whole sentences. Those for the others complete "It ended because ...".
+# The words for these are whole sentences. Those for the others complete "The search ended because ...".
 TOLD_IN_SENTENCES = frozenset({StopCause.KILLED, StopCause.NO_WINNER, StopCause.ERROR})
 
 
@@ -55,3 +57,17 @@ class StopReason:
 
 
 TIME_UP = StopReason.of(StopCause.TIME_UP, "the time was up")
+TIME_KEPT = StopReason.of(StopCause.TIME_KEPT_TO_CONFIRM, "the rest of the time was needed to confirm the best config")
+NOTHING_LEFT = StopReason.of(StopCause.EXHAUSTED, "it had tried every distinct config that should fit")
+SAMPLER_EXHAUSTED = StopReason.of(StopCause.EXHAUSTED, "the sampler had no more configs to suggest")
+
+
+def trials_spent(max_trials: int) -> StopReason:
+    """Gives the reason of a search that has made as many trials as it may."""
+    return StopReason.of(StopCause.TRIALS_SPENT, f"it reached its limit of {counted(max_trials, 'trial')}")
+
+
+def converged(gain: float) -> StopReason:
+    """Gives the reason of a search whose most promising config would bring only this share of speed."""
+    text = f"more trials were unlikely to help: no untried config was expected to gain more than {gain:.1%}"
+    return StopReason.of(StopCause.CONVERGED, text)

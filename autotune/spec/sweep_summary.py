@@ -32,6 +32,7 @@ class JobSummary(Data):
     name: FolderName
     status: Literal["waiting", "ok", "nothing_fits", "interrupted", "failed"] = "waiting"
     reason: str | None = None
+    shortfall: str | None = None  # where nothing fits: the limit, and by how much the closest config is over it
     wants_more_time: bool = False
     seconds: Amount = 0.0
     trials: int = 0

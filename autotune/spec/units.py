@@ -228,12 +228,27 @@ def format_rounded(number: float, digits: int = 3) -> str:
     return f"{rounded:,.{decimals}f}"
 
 
+def format_plain(number: float, digits: int) -> str:
+    """Writes a number as `format_rounded` does, without the zeros at the end of its decimals: 2.5 or 4,600."""
+    if not math.isfinite(number):
+        return str(number)
+    text = format_rounded(number, digits)
+    return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+def counted(count: int, singular: str, plural: str | None = None) -> str:
+    """Writes a count with its noun, as in '1 trial' and '2 trials'. Give `plural` where an s does not make it."""
+    if count == 1:
+        return f"1 {singular}"
+    return f"{count:,} {plural or singular + 's'}"
+
+
 def format_count(count: int) -> str:
     """Writes a large count as 500M, 10B or 1.5T."""
     for letter in "TBM":
         unit = _DECIMAL_SUFFIXES[letter.lower()]
         if count >= unit:
-            return f"{count / unit:,.6g}{letter}"
+            return f"{format_plain(count / unit, 6)}{letter}"
     return f"{count:,}"
 
 

@@ -5,9 +5,11 @@ reads those words. They are that release's, so they stay the same whatever today
 """
 
 import re
+from collections.abc import Callable
 
 from pydantic import BaseModel
 
+from autotune.spec import stop
 from autotune.spec.data import Config
 from autotune.spec.notes import NoteKind
 from autotune.spec.outcome import Outcome
@@ -16,6 +18,28 @@ from autotune.spec.record import Record
 from autotune.spec.setup import Setup
 from autotune.spec.stop import StopCause
 from autotune.spec.workload import Origin
+
+# Each pattern is an earlier release's phrase, and its function gives today's words for a match.
+_REWORDED: dict[str, Callable[[re.Match[str]], str]] = {
+    r"its (\d{1,18}) trials were spent": lambda found: stop.trials_spent(int(found[1])).text,
+    r"no candidate was left that should fit and does different work": lambda _: stop.NOTHING_LEFT.text,
+    r"the sampler had nothing left to draw": lambda _: stop.SAMPLER_EXHAUSTED.text,
+    r"the rest of the time was needed to confirm(?! the best)": lambda _: stop.TIME_KEPT.text,
+    r"more trials were unlikely to pay: the best one left was expected to gain (\d+\.\d)%": lambda found: (
+        stop.converged(float(found[1]) / 100).text
+    ),
+    r", and tensors may take ": lambda _: ", and the limit for tensors is ",
+    r"an update took (\S+) times as long as the best's": lambda found: (
+        f"a step took {found[1]} times as long as with the best config"
+    ),
+}
+
+
+def in_todays_words(reason: str) -> str:
+    """Gives a stored reason as it is shown today. The stored field keeps its words, for programs that read them."""
+    for pattern, reworded in _REWORDED.items():
+        reason = re.sub(pattern, reworded, reason)
+    return reason
 
 
 def migrated(kind: type[BaseModel], content: Config) -> Config:

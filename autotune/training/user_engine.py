@@ -14,6 +14,7 @@ from deepspeed.accelerator import get_accelerator
 from autotune.spec.data import Candidate, Config
 from autotune.spec.errors import BadInput
 from autotune.spec.task import Task
+from autotune.spec.units import counted
 from autotune.training.compat import ops
 from autotune.training.engine import start_engine
 from autotune.training.portable.replicas import share_batches
@@ -67,6 +68,6 @@ def _become_the_only_rank() -> None:
 def _check_ranks(ranks: int, gpus: int) -> None:
     if ranks != gpus:
         raise BadInput(
-            f"This config was tuned for {gpus} ranks, and there are {ranks}. "
+            f"This config was tuned for {counted(gpus, 'rank')}, and this job has {ranks}. "
             f"Start the script with `torchrun --nproc_per_node {gpus}`, or tune with gpus={ranks}."
         )

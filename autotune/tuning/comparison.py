@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from autotune.inputs.inputs import Inputs
+from autotune.report.shortfall import shortfall_of_plan
 from autotune.spec.errors import BadInput, RunFailed
 from autotune.spec.gpu import GpuSpec
 from autotune.spec.notes import Note, NoteKind
@@ -52,6 +53,7 @@ def _row(contestant: Contestant, stop: StopReason | None) -> ComparedGpu:
             price=price,
             seq_len=plan.seq_len,
             first=plan.shortlist[0] if plan.shortlist else None,
+            shortfall=shortfall_of_plan(plan),
             is_cut_short=plan.is_cut_short,
             folder=contestant.folder,
         )
@@ -94,7 +96,7 @@ def _on_prices(contestants: list[Contestant]) -> list[str]:
         return []
     example = ",".join(f"{name}=PRICE" for name in dict.fromkeys(each.card.name for each in contestants))
     return [
-        "All these cards have the same price here, which they rarely do, so the costs do not show which is cheapest. "
+        "All these GPUs have the same price here, which they rarely do, so the costs do not show which is cheapest. "
         f"Give one for each: --price {example}"
     ]
 
@@ -106,10 +108,10 @@ def _on_differences(contestants: list[Contestant], plans: list[PlanAnswer]) -> l
         texts.append("The global batch differs, as it follows the number of GPUs. Give --global-batch to fix it.")
     precisions = sorted({plan.setup.precision for plan in plans})
     if len(precisions) > 1:
-        texts.append(f"Each card trains in its best precision: {' or '.join(precisions)}. Give --precision to fix it.")
+        texts.append(f"Each GPU trains in its best precision: {' or '.join(precisions)}. Give --precision to fix it.")
     memory = contestants[0].inputs.job.memory
     if memory:
-        texts.append(f"Every card has the job's memory limit of {format_size(memory)}, and not its own.")
+        texts.append(f"Every GPU has the job's memory limit of {format_size(memory)}, and not its own.")
     return texts
 
 

@@ -73,7 +73,7 @@ def estimate_job(job: Job, say: Callable[[str], None] = lambda _: None) -> Estim
 def _what_is_needed(found: Estimate, setup: Setup) -> str:
     if only_the_host_lacks_room(found, setup):
         return f"The host needs {format_size(found.host_peak_bytes)} per node"
-    return f"A device needs {format_size(fit.least_memory(found, setup))}"
+    return f"Each {setup.device_word} needs {format_size(fit.least_memory(found, setup))}"
 
 
 def _dry_run(planner: Planner, space: Space) -> Estimate:

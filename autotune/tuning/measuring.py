@@ -9,7 +9,7 @@ from autotune.launch.pool import Pool
 from autotune.spec.errors import MachineLost, RunFailed
 from autotune.spec.rates import MeasuredRates, RatesReply, RatesRequest
 from autotune.spec.setup import Setup
-from autotune.spec.units import GIB
+from autotune.spec.units import GIB, format_plain
 
 MEASURED_DEVICES = ("cuda",)  # trials on CPU ranks are so short that they correct the rough rates sooner
 MOST_BYTES = GIB  # enough for matrices with sides of 8192, and an all-gather of 512 MiB
@@ -61,4 +61,4 @@ def _note_on(rates: MeasuredRates) -> str:
 
 
 def _rounded(rate: float) -> str:
-    return f"{rate:.0f}" if rate >= 100 else f"{rate:.3g}"
+    return f"{rate:.0f}" if rate >= 100 else format_plain(rate, 3)

@@ -17,6 +17,7 @@ from autotune.spec.errors import BadInput
 from autotune.spec.facts import Hardware, ModelFacts
 from autotune.spec.machine_warnings import machine_warnings
 from autotune.spec.setup import Setup
+from autotune.spec.units import counted
 from autotune.spec.workload import Command, Launch, Origin
 from autotune.store.run_folder import RunFolder
 from autotune.tuning import measuring, survey
@@ -126,7 +127,8 @@ class Preparation:
         launch = read_launch(self.estimator.workers, command, self.check)
         self._choose_gpus(inputs, launch)
         if launch.gpus and job.gpus and launch.gpus != job.gpus:
-            self.progress.say(f"Trials have {job.gpus} ranks, as --gpus says, where the command has {launch.gpus}.")
+            ours = counted(job.gpus, "rank")
+            self.progress.say(f"Trials have {ours}, as --gpus says, where the command has {launch.gpus}.")
         ranks = self._connect(job.gpus or launch.gpus, cpu_ranks, is_rejoining)
         hardware = self._reserve(inputs, launch, self.check)
         self.progress.say(survey.WARNING)

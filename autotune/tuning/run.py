@@ -23,6 +23,7 @@ from autotune.spec.outcome import Outcome, RunStatus
 from autotune.spec.record import Record
 from autotune.spec.setup import Setup
 from autotune.spec.stop import StopCause, StopReason
+from autotune.spec.units import counted
 from autotune.store.repair import repair
 from autotune.store.run_folder import RunFolder
 from autotune.tuning.explain import Explanation
@@ -174,7 +175,7 @@ class Run:
 
     def _tune(self, records: list[Record]) -> StopReason:
         self.budget.check()
-        verb = f"Resuming after {len(records)} trials" if records else "Starting"
+        verb = f"Resuming after {counted(len(records), 'trial')}" if records else "Starting"
         self._progress.say(f"{verb} in {self.folder.path}")
         place = self._place = self._place or self._find_place()
         with contextlib.ExitStack() as started:

@@ -17,6 +17,7 @@ from autotune.export.winner import Winner
 from autotune.inputs.command.words import split_environment, split_launcher
 from autotune.inputs.interpreter import PYTHON_NAME
 from autotune.spec.data import Config
+from autotune.spec.units import counted
 from autotune.spec.workload import NO_LAUNCHER, WRAPPER, Script
 
 _OPTIONS_FOR_RANKS = ("nproc_per_node", "num_gpus", "num_processes")
@@ -158,7 +159,7 @@ class LineEditor:
             for name, value in _AS_THE_ONLY_RANK.items():
                 line.set_variable(name, value)
         elif not (winner.nodes == 1 and self._set_number_of_ranks(ranks)):
-            self.cautions.append(f"The config holds for {ranks} ranks. See to it that your command starts as many.")
+            self.cautions.append(f"The config is for {counted(ranks, 'rank')}. Your command must start as many.")
 
     def _trains_without_a_launcher(self) -> bool:
         caught = self._script.origin.caught_words if self._script.origin else []

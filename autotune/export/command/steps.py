@@ -7,13 +7,12 @@ from typing import Any
 from autotune.export.command import settings_text
 from autotune.export.command.arguments import wanted_changes
 from autotune.export.command.sources import Route, Sources
-from autotune.knobs.steps import environment_steps
+from autotune.knobs.steps import EXPORT_STEP, environment_steps
 from autotune.spec.allocator import ALLOCATOR_VARIABLE
 from autotune.spec.data import Candidate, Config
 from autotune.spec.setup import Setup
 from autotune.spec.workload import Script
 
-_EXPORT = "`autotune export RUN_DIR --for command` makes these changes in copies of your files"
 _TAKES_THE_CONFIG = {
     "trainer": "the Trainer's arguments, as deepspeed=",
     "accelerate": "the Accelerator, in a DeepSpeedPlugin(hf_ds_config=...)",
@@ -23,7 +22,7 @@ _TAKES_THE_CONFIG = {
 
 def script_steps(setup: Setup, candidate: Candidate, config: Config, environment: dict[str, str]) -> list[str]:
     """Gives the changes to the user's own command, files or script. What they already do gets no step."""
-    return [*_steps(setup, candidate, config, environment, "ds_config.json"), _EXPORT]
+    return [*_steps(setup, candidate, config, environment, "ds_config.json"), EXPORT_STEP]
 
 
 def planned_steps(setup: Setup, candidate: Candidate, config: Config, environment: dict[str, str]) -> list[str]:

@@ -17,6 +17,7 @@ from autotune.spec.data import Candidate, Config, Value, get_key
 from autotune.spec.deepspeed_keys import BATCH_KEYS, GLOBAL_BATCH_KEY
 from autotune.spec.errors import BadInput
 from autotune.spec.optimizer_config import TORCH_OPTIMIZERS
+from autotune.spec.units import counted
 from autotune.spec.workload import Script, Survey
 
 # The Trainer has no argument for DeepSpeed's fused Adam, and changes to its CPU Adam under offload.
@@ -58,7 +59,7 @@ def surveyed(inputs: Inputs, script: Script, on_cpu: bool) -> Inputs:
     if script.launch.gpus and job.gpus and script.launch.gpus != job.gpus:
         ranks = "The trials had" if inputs.has_trials else "The dry runs had"
         notes.append(
-            f"{ranks} {job.gpus} ranks, as --gpus says, and your command starts {script.launch.gpus}. "
+            f"{ranks} {counted(job.gpus, 'rank')}, as --gpus says, and your command starts {script.launch.gpus}. "
             f"The answer, and its global batch, hold for {job.gpus}."
         )
 

@@ -29,6 +29,10 @@ class Checkpointing(Knob):
     shows_in_counted_work = True
     is_main = True
 
+    @property
+    def title(self) -> str:
+        return "activation checkpointing"
+
     def every(self, candidate: Knobs) -> int:
         """Gives n if the candidate checkpoints every n-th layer, and 0 if it checkpoints none."""
         return int(candidate.get(self.name, False))

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 
 from autotune.knobs.registry import show_value
+from autotune.report.effects import describe_extra_memory, describe_speed_ratio
 from autotune.report.page import style
 from autotune.report.page.render import Basis, Chart
-from autotune.report.summary import describe_extra_memory, describe_speed_ratio, phase_name
+from autotune.report.summary import phase_name
 from autotune.spec.data import Config, Phase
 from autotune.spec.estimate import CATEGORY_NAMES, Estimate, Timeline
 from autotune.spec.outcome import Effect
@@ -30,7 +31,7 @@ def memory_over_a_step(timeline: Timeline, measured: Mapping[Phase, int], limit:
             "mode": "lines",
             "line": style.hatched(position)["line"],
             "fillpattern": style.hatched(position)["pattern"],
-            "hovertemplate": f"{label}: %{{y:.3g}} {unit_name}, predicted<extra></extra>",
+            "hovertemplate": f"{label}: %{{y:,.3r}} {unit_name}, predicted<extra></extra>",
         }
         for position, (category, label) in enumerate(CATEGORY_NAMES.items())
         if max(timeline.held.get(category, [0])) > _MIN_SHARE_SHOWN * peak
@@ -45,7 +46,7 @@ def memory_over_a_step(timeline: Timeline, measured: Mapping[Phase, int], limit:
     }
     plot = style.plot(data, "", unit_name, xaxis=x_axis, shapes=_limit_if_near(limit, peak, unit))
     bases: list[Basis] = ["predicted", "measured"] if peaks else ["predicted"]
-    return Chart("Memory over one step", f"What holds it in {whose}, by a dry run.", bases, plot)
+    return Chart("Memory over one step", f"What fills the memory in {whose}, by a dry run.", bases, plot)
 
 
 def _phase_spans(timeline: Timeline) -> dict[Phase, tuple[int, int]]:
@@ -83,7 +84,7 @@ def peaks_by_phase(peaks: Mapping[Phase, int], limit: int | None) -> Chart:
         "marker": {"color": style.MEASURED},
     }
     plot = style.plot([bars], "", unit_name, bargap=0.4, shapes=_limit_if_near(limit, max(peaks.values()), unit))
-    caption = "The answer's peaks. Only a dry run shows what holds them."
+    caption = "The answer's peaks. Only a dry run shows what they are made of."
     return Chart("Memory over one step", caption, ["measured"], plot)
 
 
@@ -102,7 +103,7 @@ def peaks_by_category(estimates: Mapping[str, Estimate], limit: int | None, capt
         for position, (category, label) in enumerate(CATEGORY_NAMES.items())
         if any(_is_shown(category, estimate) for estimate in estimates.values())
     ]
-    shapes = style.limit_line("x", limit, unit, "room for tensors")
+    shapes = style.limit_line("x", limit, unit, "limit for tensors")
     plot = style.plot(data, unit_name, "", barmode="stack", yaxis=_TOP_DOWN, shapes=shapes)
     return Chart("What the peak is made of", caption, ["predicted"], plot)
 
@@ -133,8 +134,9 @@ def time_of_a_step(seconds: Mapping[str, Mapping[str, float]], basis: Basis) -> 
 
 
 def knob_effects(effects: Sequence[Effect], peak_bytes: int) -> Chart:
-    """Charts what each of the answer's values gains against another."""
-    labelled = {_effect_label(effect): effect for effect in effects[:_MAX_EFFECTS]}
+    """Charts what each of the answer's values gains against another. At least one of the effects must be clear."""
+    clear = [effect for effect in effects if effect.is_clear]
+    labelled = {_effect_label(effect): effect for effect in clear[:_MAX_EFFECTS]}
     bases: list[Basis] = sorted({effect.basis for effect in labelled.values()})
     bars = [_effect_bars(labelled, basis) for basis in bases]
     words = [_effect_beside(label, effect, peak_bytes) for label, effect in labelled.items()]
@@ -142,7 +144,7 @@ def knob_effects(effects: Sequence[Effect], peak_bytes: int) -> Chart:
     y_axis = _TOP_DOWN | {"categoryarray": list(labelled), "tickfont": {"size": 11}, "dtick": 1, "showgrid": False}
     margin = {"l": 10, "r": 160, "t": 10, "b": 10}
     plot = style.plot(bars, "", "", xaxis=x_axis, yaxis=y_axis, barmode="overlay", annotations=words, margin=margin)
-    caption = "Each value of the answer, against another. To the right is faster."
+    caption = "Each value of the answer that clearly changes the speed, against another. To the right is faster."
     return Chart("Which knob matters", caption, bases, plot, rows=len(labelled))
 
 
@@ -153,7 +155,7 @@ def _effect_bars(labelled: Mapping[str, Effect], basis: Basis) -> Config:
         "orientation": "h",
         "name": basis,
         "y": list(effects),
-        "x": [math.log2(effect.speed_ratio) if effect.is_clear else 0.0 for effect in effects.values()],
+        "x": [math.log2(effect.speed_ratio) for effect in effects.values()],
         "hoverinfo": "skip",
         "marker": {"color": style.MEASURED} if basis == "measured" else style.hatched(),
     }

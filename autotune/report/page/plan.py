@@ -4,7 +4,8 @@ from autotune.knobs.registry import describe
 from autotune.predict import fit
 from autotune.report import comparison, predictions, ranges
 from autotune.report.page import cells, charts, style
-from autotune.report.page.render import Cell, Chart, Figure, Page, Table, config_text, placed
+from autotune.report.page.config_box import config_box
+from autotune.report.page.render import Cell, Chart, Figure, Page, Table, placed
 from autotune.report.summary import Place, describe_setup
 from autotune.spec.data import Config
 from autotune.spec.prediction import PlanAnswer, Prediction
@@ -28,10 +29,11 @@ def plan_page(answer: PlanAnswer) -> Page:
         job=describe_setup(answer.setup),
         modelled=placed(sections, Place.FIRST),
         warnings=[predictions.NOT_MEASURED],
+        next_steps=placed(sections, Place.NEXT_STEPS),
         first_table=_comparison(answer) if answer.comparison else None,
         figures=_figures(answer, first) if first else [],
         answer=placed(sections, Place.TOP),
-        paste=("planned_ds_config.json", config_text(first.ds_config)) if first else None,
+        config=config_box("planned_ds_config.json", first.ds_config) if first else None,
         charts=_charts(answer, named),
         table=_table(named, answer.setup),
         details=placed(sections, Place.BELOW),
@@ -78,7 +80,7 @@ def _memory_figure(first: Prediction, limit: int | None) -> Figure:
     if first.least_memory_bytes:
         detail = f"of {format_size(limit)}; the tensors' peak is {format_size(first.peak_bytes)}"
         return Figure("Memory needed", f"~{format_size(needed)}", detail, "predicted", needed / limit)
-    detail = f"{format_size(needed)} with what is outside the tensors, of {format_size(limit)}"
+    detail = f"{format_size(needed)} with overheads, of {format_size(limit)}"
     return Figure("Peak memory", peak, detail, "predicted", needed / limit)
 
 
@@ -90,11 +92,11 @@ def _charts(answer: PlanAnswer, named: dict[str, Prediction]) -> list[Chart]:
     if answer.timeline:
         whose = "the first config" if answer.shortlist else "the closest config"
         found.append(charts.memory_over_a_step(answer.timeline, {}, limit, whose))
-    found.append(charts.peaks_by_category(named, limit, "On the fullest device."))
+    found.append(charts.peaks_by_category(named, limit, f"On the fullest {answer.setup.device_word}."))
     if answer.shortlist:
         fitting = {name: entry.predicted_seconds for name, entry in named.items() if entry.fits is not False}
         found.append(charts.time_of_a_step(fitting, "predicted"))
-    if answer.effects:
+    if any(effect.is_clear for effect in answer.effects):
         found.append(charts.knob_effects(answer.effects, answer.shortlist[0].peak_bytes))
     return found
 
@@ -114,9 +116,9 @@ def _speed_against_memory(named: dict[str, Prediction], limit: int | None) -> Ch
         "hoverinfo": "text",
         "marker": {"symbol": "circle-open", "color": style.PREDICTED, "size": 11},
     }
-    shapes = style.limit_line("x", limit, unit, "room for tensors")
+    shapes = style.limit_line("x", limit, unit, "limit for tensors")
     plot = style.plot([points], f"peak memory, {unit_name}", "tokens/s", shapes=shapes, yaxis={"rangemode": "tozero"})
-    caption = "Up and to the left is better. What does not fit lies on the floor."
+    caption = "Up and to the left is better. A config that does not fit is drawn at speed 0."
     return Chart("Speed against memory", caption, ["predicted"], plot)
 
 

@@ -1,14 +1,14 @@
 """The parts of a page, and its HTML."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Literal
 
 import jinja2
 
+from autotune.report.next_steps import COMMAND_INDENT
+from autotune.report.page.config_box import ConfigBox
 from autotune.report.summary import Place, Section
 from autotune.spec.data import Config
-from autotune.spec.deepspeed_keys import ZERO
 
 Basis = Literal["measured", "predicted"]
 
@@ -19,6 +19,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.tests["command"] = lambda line: line.startswith(COMMAND_INDENT)
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,11 @@ class Page:
     job: str
     modelled: list[Section] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    next_steps: list[Section] = field(default_factory=list)
     first_table: Table | None = None  # where the answer itself is a table
     figures: list[Figure] = field(default_factory=list)
     answer: list[Section] = field(default_factory=list)
-    paste: tuple[str, str] | None = None  # a file's name and its content
+    config: ConfigBox | None = None
     charts: list[Chart] = field(default_factory=list)
     table: Table | None = None
     details: list[Section] = field(default_factory=list)
@@ -84,16 +86,6 @@ class Page:
 def placed(sections: list[Section], place: Place) -> list[Section]:
     """Gives the sections that belong in one place of a page."""
     return [section for section in sections if section.place is place]
-
-
-def config_text(config: Config) -> str:
-    """Gives JSON that is short enough to read at a glance: ZeRO's section first, and then a line for each other key."""
-    zero = json.dumps(config.get(ZERO, {}), indent=2).replace("\n", "\n  ")
-    entries = [f"{json.dumps(ZERO)}: {zero}"]
-    for key, value in config.items():
-        if key != ZERO:
-            entries.append(f"{json.dumps(key)}: {json.dumps(value)}")
-    return "{\n  " + ",\n  ".join(entries) + "\n}"
 
 
 def render_page(page: Page) -> str:

@@ -9,12 +9,14 @@ from autotune.knobs.registry import describe
 from autotune.predict import fit
 from autotune.report import summary
 from autotune.report.page import cells, charts, trial_charts
-from autotune.report.page.render import Cell, Chart, Figure, Page, Table, config_text, placed, render_page
+from autotune.report.page.config_box import config_box
+from autotune.report.page.render import Cell, Chart, Figure, Page, Table, placed, render_page
 from autotune.report.table import as_csv, trial_table
 from autotune.spec.atomic import write_text
 from autotune.spec.outcome import Best, Outcome
 from autotune.spec.record import Record
 from autotune.spec.units import format_size
+from autotune.store.migrations import in_todays_words
 
 # These two keep the page small, however many trials fail.
 _MAX_LOGS = 100
@@ -39,9 +41,10 @@ def top_of_run(outcome: Outcome) -> Page:
         job=summary.describe_setup(outcome.setup) if outcome.setup else outcome.reason,
         modelled=placed(sections, summary.Place.FIRST),
         warnings=_warnings(outcome),
+        next_steps=placed(sections, summary.Place.NEXT_STEPS),
         figures=_figures(outcome, best) if best else [],
         answer=placed(sections, summary.Place.TOP),
-        paste=("ds_config.json", config_text(best.ds_config)) if best else None,
+        config=config_box("ds_config.json", best.ds_config) if best else None,
         details=placed(sections, summary.Place.BELOW),
     )
 
@@ -51,7 +54,7 @@ def _warnings(outcome: Outcome) -> list[str]:
         return []  # the reason then stands in the job's place
     warnings = []
     if outcome.status == "failed":
-        warnings.append(outcome.reason)
+        warnings.append(in_todays_words(outcome.reason))
     if outcome.setup.on_cpu:
         warnings.append(summary.CPU_WARNING)
     return warnings
@@ -78,19 +81,19 @@ def _speed_up_figure(outcome: Outcome, best: Best) -> Figure:
     gain = outcome.speed_up
     if gain:
         value = f"{gain.ratio:.2f}x"
-        detail = f"95% interval {gain.low:.2f} to {gain.high:.2f}, from runs in turns"
+        detail = f"95% interval {gain.low:.2f} to {gain.high:.2f}, from alternating runs"
     elif baseline and baseline.knobs == best.knobs:
         value = "none"
         detail = f"the baseline stays: {summary.why_the_baseline_stays(outcome, best)}"
     elif baseline and baseline.status == "ok":
         value = "not confirmed"
-        detail = "the run ended before the two had run in turns"
+        detail = "the run ended before it had timed the two configs again"
     elif baseline and baseline.out_of_memory:
         value = "it trains"
         detail = "the baseline runs out of memory"
     else:
         value = "it trains"
-        detail = "the baseline does not"
+        detail = "the baseline does not train"
     return Figure("Speed-up", value, detail, "measured")
 
 
@@ -131,7 +134,7 @@ def _charts_of_an_answer(outcome: Outcome, best: Best) -> list[Chart]:
         if record and record.phase_seconds:
             seconds[name] = dict(record.phase_seconds.items())
     found.append(charts.time_of_a_step(seconds, "measured"))
-    if outcome.effects:
+    if any(effect.is_clear for effect in outcome.effects):
         found.append(charts.knob_effects(outcome.effects, best.peak_bytes or 0))
     found.append(trial_charts.progress(outcome.trials))
     return found
@@ -160,7 +163,7 @@ def _table(outcome: Outcome, folder: Path) -> Table:
     rows = [
         [
             Cell(str(record.number), record.number, link=_log_link(record)),
-            Cell(record.status if record.launched else f"{record.status}, not launched"),
+            _status_cell(record),
             cells.speed(record.tokens_per_s, is_extrapolated=record.extrapolated),
             _peak_cell(record),
             Cell(f"{record.seconds:.1f}", record.seconds) if record.launched else Cell(""),
@@ -170,8 +173,13 @@ def _table(outcome: Outcome, folder: Path) -> Table:
         for record in outcome.trials
     ]
     columns = ["trial", "status", "tokens/s", "peak", "seconds", *names, "reason"]
-    caption = "Click a heading to sort, and a number for its log. ~ is predicted, and * is extrapolated."
+    caption = "Click a heading to sort, and a trial's number for its log. ~ is predicted, and * is extrapolated."
     return Table("Trials", columns, rows, caption)
+
+
+def _status_cell(record: Record) -> Cell:
+    status = summary.status_name(record.status)
+    return Cell(status if record.launched else f"{status}, not run")
 
 
 def _peak_cell(record: Record) -> Cell:
@@ -187,7 +195,7 @@ def _reason_cell(record: Record, outcome: Outcome, log_end: str | None) -> Cell:
     elif outcome.baseline and record.number == outcome.baseline.number:
         remarks.append("the baseline")
     if record.reason:
-        remarks.append(record.reason)
+        remarks.append(in_todays_words(record.reason))
     details = describe(record.knobs)
     if log_end:
         details += f"\n\n{log_end}"

@@ -57,6 +57,7 @@ def plot(
 
 def _axis(title: str, settings: Config | None) -> Config:
     plain = {"title": {"text": title}, "automargin": True, "gridcolor": "#e8ecf1", "zerolinecolor": QUIET}
+    plain["exponentformat"] = "none"  # or Plotly writes 20k and 50µ
     return plain | (settings or {})
 
 

@@ -10,7 +10,7 @@ from autotune.knobs.registry import describe
 from autotune.report import sweep as words
 from autotune.report.page import cells, style
 from autotune.report.page.render import Cell, Chart, Page, Table, render_page
-from autotune.report.summary import CPU_WARNING, Section
+from autotune.report.summary import CPU_WARNING, Section, status_name, without_empty
 from autotune.report.table import as_csv
 from autotune.spec.atomic import write_text
 from autotune.spec.sweep_summary import JobSummary, SweepSummary
@@ -27,7 +27,7 @@ def save_sweep_reports(folder: Path, summary: SweepSummary) -> None:
 def _page(summary: SweepSummary) -> Page:
     took = format_duration((summary.ended_at or summary.started_at) - summary.started_at)
     trained = [job for job in summary.jobs if job.tokens_per_s]
-    lacking = [f"{job.name}: {job.reason or job.status}" for job in summary.jobs if not job.has_answer]
+    lacking = [f"{job.name}: {words.why_no_config(job)}" for job in summary.jobs if not job.has_answer]
     columns = ["job", "status", "tokens/s", "speed-up", "peak", "trials", "against the last run", "notes"]
     warnings = list(summary.notes)
     if any(job.versions.get("device") == "CPU" for job in summary.jobs):
@@ -36,6 +36,7 @@ def _page(summary: SweepSummary) -> Page:
         headline=words.sweep_headline(summary),
         job=f"Started {clock.show_moment(summary.started_at, clock.zone_of(None))}, and took {took}",
         warnings=warnings,
+        next_steps=without_empty([words.what_to_do(summary, None)]),
         answer=[Section("Without an answer", lacking)],
         charts=[_speeds(trained)] if trained else [],
         table=Table("Jobs", columns, [_row(job) for job in summary.jobs], "A job's name opens its own report."),
@@ -62,7 +63,7 @@ def _row(job: JobSummary) -> list[Cell]:
     ratio = job.change.speed_ratio if job.change else None
     return [
         Cell(job.name, link=f"{job.name}/report.html" if job.trials else None),
-        Cell(job.status),
+        Cell(status_name(job.status)),
         cells.speed(job.tokens_per_s),
         Cell(f"{gain.ratio:.2f}x ({gain.low:.2f} to {gain.high:.2f})", gain.ratio) if gain else Cell(""),
         cells.size(job.peak_bytes),
@@ -73,6 +74,6 @@ def _row(job: JobSummary) -> list[Cell]:
 
 
 def _notes(job: JobSummary) -> str:
-    if not job.has_answer:
-        return job.reason or ""
+    if job.status != "ok":
+        return words.why_no_config(job)
     return "; ".join(words.differences(job.change)) if job.change else ""

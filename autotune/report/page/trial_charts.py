@@ -4,10 +4,11 @@ import itertools
 
 from autotune.report.page import style
 from autotune.report.page.render import Basis, Chart
-from autotune.report.summary import describe_record
+from autotune.report.summary import describe_record, status_name
 from autotune.spec.data import Config
 from autotune.spec.outcome import Outcome
 from autotune.spec.record import Record
+from autotune.spec.units import counted
 
 # These two keep the trials that ran from being squeezed to one side of the chart.
 _MAX_LIMIT_OVER_PEAK = 3  # a limit further out is drawn only if it ruled something out
@@ -33,7 +34,7 @@ def speed_against_memory(outcome: Outcome, limit: int | None) -> Chart:
         return _points(label, records, [_peak(record) / unit for record in records], marker)
 
     by_number = {record.number: record for record in trials}
-    front = points("front", [by_number[number] for number in outcome.front])
+    front = points("Pareto front", [by_number[number] for number in outcome.front])
     data = [
         front | {"mode": "lines", "line": {"color": style.MEASURED, "width": 1, "shape": "hv"}, "hoverinfo": "skip"},
         points("trained", [record for record in trained if record.status == "ok"], color=style.MEASURED, opacity=0.7),
@@ -46,10 +47,10 @@ def speed_against_memory(outcome: Outcome, limit: int | None) -> Chart:
         if record and record.peak_bytes:
             trial = by_number[record.number]
             data.append(points(label, [trial], color=colour, symbol=symbol, size=15, line={"width": 1}))
-    caption = "Single trials. Up and left is better. What did not train lies on the floor."
+    caption = "Single trials. Up and left is better. A config that did not train is drawn at speed 0."
     not_drawn = len(ruled_out) - len(near)
     if not_drawn:
-        caption += f" {not_drawn} more were ruled out further right."
+        caption += f" Not drawn: {counted(not_drawn, 'config')} far over the limit."
     shapes = style.limit_line("x", shown_limit, unit)
     plot = style.plot(data, f"peak memory, {unit_name}", "tokens/s", shapes=shapes, yaxis={"rangemode": "tozero"})
     bases: list[Basis] = ["measured", "predicted"] if near else ["measured"]
@@ -90,7 +91,7 @@ def _points(label: str, records: list[Record], x: list[float], marker: Config) -
 
 
 def _hover(record: Record) -> str:
-    return style.hover(f"trial {record.number}: {record.status}", record.knobs, describe_record(record))
+    return style.hover(f"trial {record.number}: {status_name(record.status)}", record.knobs, describe_record(record))
 
 
 def _has_failed(record: Record) -> bool:

@@ -8,6 +8,7 @@ import torch
 from autotune.spec.errors import SCRIPT_ROUTE, BadInput
 from autotune.spec.images import Images
 from autotune.spec.task import Modelled, Task
+from autotune.spec.units import counted
 from autotune.training.models.batches import Batches
 from autotune.training.models.images import Size, image_format
 from autotune.training.models.kinds import arguments_of
@@ -142,6 +143,6 @@ def _account_of(images: Images, task: Task, model: Any) -> Modelled:
 
 
 def _in_words(images: Images) -> str:
-    what = "1 image" if images.count == 1 else f"{images.count} images"
+    what = counted(images.count, "image")
     tokens = images.count * images.tokens
     return f"{what} of {images.width}x{images.height} ({tokens} token{'s' if tokens > 1 else ''})"

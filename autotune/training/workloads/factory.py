@@ -13,6 +13,7 @@ from deepspeed import DeepSpeedEngine
 from autotune.spec.data import Config
 from autotune.spec.errors import BadInput
 from autotune.spec.trial import Trial
+from autotune.spec.units import counted
 from autotune.spec.workload import Factory
 from autotune.training.batch import main_input, map_tensors
 from autotune.training.devices.device import Device
@@ -44,7 +45,8 @@ class Functions:
                     yield batch
                 elif not has_given_one:
                     raise BadInput(
-                        f"batches: was asked for {micro_batch} rows, and gave {len(tensor)}. Use its argument as the "
+                        f"batches: was asked for {counted(micro_batch, 'row')}, and gave {len(tensor)}. "
+                        "Use its argument as the "
                         "batch size, and return a dict, a tuple or a tensor, or an iterable of them."
                     )
             if not has_given_one:

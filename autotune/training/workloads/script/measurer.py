@@ -11,6 +11,7 @@ from deepspeed import DeepSpeedEngine
 
 from autotune.spec.data import Config, Value
 from autotune.spec.trial import Trial
+from autotune.spec.units import counted
 from autotune.spec.workload import Survey
 from autotune.training.batch import by_name, loss_of, main_input
 from autotune.training.devices.device import Device
@@ -84,7 +85,7 @@ class Measurer(ScriptWatcher):
         applied = self._observer.applied_updates
         needed = self._trial.length.warm_up + 1
         if applied < needed:
-            return f"the script ended after {applied} updates, and a trial needs {needed}"
+            return f"the script ended after {counted(applied, 'update')}, and a trial needs {needed}"
         return None
 
     def change_batch(self, fetch: Fetch) -> Any:
