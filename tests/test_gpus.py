@@ -230,7 +230,7 @@ def test_a_count_in_the_name_sets_the_gpus():
 
 def test_a_count_must_agree_with_gpus(tmp_path):
     assert parse_job({"gpu": "8xH100", "gpus": "8"}).gpus == 8
-    with pytest.raises(api.BadInput, match=r"'8xH100' counts 8 GPUs, but gpus is 4\. Leave gpus out"):
+    with pytest.raises(api.BadInput, match=r"'8xH100' asks for 8, but gpus is 4\. Leave gpus out"):
         api.estimate(model=TINY, gpu="8xH100", gpus=4)
     (tmp_path / "job.yaml").write_text("gpus: 4\ngpu: H100:8\n")
     with pytest.raises(api.BadInput, match=r"job\.yaml, line 2: gpu: 'H100:8' counts 8"):

@@ -49,6 +49,7 @@ def column(page, number):
 
 def test_the_answer_is_on_the_first_screen_and_the_reasons_below(show, result):
     page, gain = show(result), result["speed_up"]
+    expect(page.get_by_text("Train with this DeepSpeed config")).to_be_in_viewport()
     for text in (
         f"95% interval {gain['low']:.2f} to {gain['high']:.2f}, from",
         "of 130.0 MiB",
@@ -60,6 +61,53 @@ def test_the_answer_is_on_the_first_screen_and_the_reasons_below(show, result):
     page.get_by_role("button", name="tokens/s").click()
     speeds = sorted((trial["tokens_per_s"] for trial in result["trials"] if trial["tokens_per_s"]), reverse=True)
     assert list(map(float, column(page, 3)[: len(speeds)])) == speeds
+
+
+# Gives the words that the browser has broken over two lines. It may break at a hyphen or a slash.
+BROKEN_WORDS = """() => {
+  const broken = [];
+  const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  while (walker.nextNode()) {
+    const node = walker.currentNode;
+    if (node.parentElement.closest("svg") || !node.parentElement.checkVisibility()) continue;
+    for (const word of node.data.matchAll(/\\w+/g)) {
+      const range = new Range();
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) broken.push(word[0]);
+    }
+  }
+  return broken;
+}"""
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_details_are_in_reach_no_word_breaks_and_unused_keys_are_dimmed(show, page, result, width):
+    page.set_viewport_size({"width": width, "height": 844})
+    show(result)
+    check_a_trials_details(page, width)
+    assert page.evaluate(BROKEN_WORDS) == []
+    check_the_dimmed_keys(page, result)
+
+
+def check_a_trials_details(page, width):
+    details = page.locator("details").nth(5)
+    assert 0 <= details.bounding_box()["x"] < width - details.bounding_box()["width"]
+    details.get_by_text("details").click()
+    expect(details.locator("pre")).to_contain_text("zero_stage=2")
+    for part in ("html", ".scrolling"):
+        assert page.locator(part).evaluate("part => part.scrollWidth <= part.clientWidth"), f"{part} scrolls sideways"
+
+
+def check_the_dimmed_keys(page, result):
+    entries = page.locator(".paste span").evaluate_all("all => all.map(e => [e.innerText, getComputedStyle(e).color])")
+    _, usual_colour = entries[0]
+    dimmed = {text.split('"')[1] for text, colour in entries if colour != usual_colour}
+    config = result["best"]["ds_config"]
+    assert dimmed == {"sub_group_size", *(key for key in config["zero_optimization"] if key.startswith("stage3_"))}
+    expect(page.get_by_text("ZeRO stage 1 does not use the dimmed keys.")).to_be_visible()
+    page.get_by_role("button", name="Copy").click()
+    assert json.loads(page.evaluate("getSelection().toString()")) == config
 
 
 def test_predicted_figures_look_different(show, result):
@@ -109,10 +157,10 @@ def test_when_nothing_fits_it_shows_what_fills_the_memory(show, result):
     refused = [trial for trial in result["trials"] if not trial["launched"]]
     closest = {key: refused[0][key] for key in ("number", "knobs")} | {"where": "device"}
     closest |= {"needed_bytes": 140 << 20, "missed_by_bytes": 10 << 20}
-    changes = {"status": "nothing_fits", "best": None, "trials": refused, "advice": ["4 devices should fit."]}
+    changes = {"status": "nothing_fits", "best": None, "trials": refused, "advice": ["4 GPUs should fit."]}
     page = show(result | changes | {"closest": closest})
     expect(page.locator("h1")).to_contain_text("10.00 MiB over the limit of 130.0 MiB per CPU rank")
-    for text in ("needs about 140.0 MiB", "4 devices should fit.", "What the peak is made of"):
+    for text in ("needs about 140.0 MiB", "4 GPUs should fit.", "What the peak is made of"):
         expect(page.get_by_text(text)).to_be_visible()
 
 
@@ -121,6 +169,7 @@ def test_a_plans_page_shows_only_predictions(show, warm, tmp_path):
     plan = api.plan(model=TINY, gpu="A10", gpus=2, seq_len=128, space=space, out=tmp_path)
     page = show()
     assert json.loads(page.locator(".paste").inner_text()) == plan.shortlist[0].ds_config
+    expect(page.get_by_text("learning rate is only a stand-in")).to_be_in_viewport()
     assert (page.locator(".measured").count(), page.locator(".chart.js-plotly-plot").count()) == (0, 5)
 
 

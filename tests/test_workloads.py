@@ -98,7 +98,7 @@ def test_bad_factories(bench):
     job = defined_in_a_notebook()
     with pytest.raises(BadInput, match="batches: is missing"):
         pack_factory(job["model"], None, None)
-    with pytest.raises(BadInput, match="was asked for 1 rows, and gave 3"):
+    with pytest.raises(BadInput, match="was asked for 1 row, and gave 3"):
         bench.space(**job | {"batches": lambda _, batches=job["batches"]: batches(3)})
     with pytest.raises(BadInput, match="raised ZeroDivisionError"):
         bench.space(**job | {"model": lambda: 1 / 0})

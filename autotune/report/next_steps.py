@@ -12,12 +12,14 @@ from autotune.spec.outcome import Best, Outcome
 from autotune.spec.prediction import EstimateAnswer, PlanAnswer
 from autotune.spec.remedy import Remedy
 from autotune.spec.setup import Setup
-from autotune.spec.stop import StopCause
+from autotune.spec.stop import OUT_OF_TIME, StopCause
 
 TITLE = "What to do"
 COMMAND_INDENT = "  "  # a line that starts with this is a command to copy
 NO_ADVICE = "Try more GPUs (--gpus), a shorter sequence (--seq-len), or offloading (--space low_memory)."
 _GO_ON = "This run did not finish. Run the same command again, and it goes on from its last trial."
+_MORE_TIME = "Run the same command again with more --time. It keeps the trials that have finished."
+_FIX_IT = "Fix the cause of the failure, and run the same command again."
 _FRAMEWORKS = "trainer, deepspeed, accelerate, lightning, llama-factory or axolotl"
 
 
@@ -25,7 +27,8 @@ def after_a_run(outcome: Outcome, folder: Path | None) -> list[str]:
     """Says which file to train with and which command to run next, or else how to get an answer."""
     steps = [_GO_ON] if outcome.status == "interrupted" else []
     if outcome.status == "failed":
-        steps.append("Fix the cause that is given below, and run the same command again.")
+        is_out_of_time = OUT_OF_TIME.intersection(outcome.stop_causes)
+        steps.append(_MORE_TIME if is_out_of_time else _FIX_IT)
     best, setup = outcome.best, outcome.setup
     if not best or not setup:
         return steps

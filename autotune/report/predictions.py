@@ -16,6 +16,7 @@ from autotune.report.summary import (
     Section,
     describe_setup,
     other_notes,
+    part_name,
     phase_name,
     what_was_modelled,
     wider_space,
@@ -132,7 +133,7 @@ def _speed(answer: EstimateAnswer) -> list[str]:
     parts = [(part, seconds) for part, seconds in answer.predicted_seconds.items() if seconds]
     longest_first = sorted(parts, key=lambda item: -item[1])
     step = ranges.with_range(answer.predicted_step_seconds, answer, " s per optimizer step")
-    shares = [f"{part.replace('_', ' ')} {seconds / answer.step_seconds:.0%}" for part, seconds in longest_first]
+    shares = [f"{part_name(part)} {seconds / answer.step_seconds:.0%}" for part, seconds in longest_first]
     return [
         f"{step}, {ranges.speed(answer)}",
         ", ".join(shares[:_MAX_PARTS_IN_A_LINE]),

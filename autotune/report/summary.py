@@ -114,6 +114,11 @@ def phase_name(phase: str | None) -> str:
     return str(phase).replace("_", "-")
 
 
+def part_name(part: str) -> str:
+    """Writes a part of a step's time in words."""
+    return "waiting for Python" if part == "issuing" else part.replace("_", " ")
+
+
 def headline(outcome: Outcome) -> str:
     """Gives a run's answer in one line. A change of the optimizer's algorithm comes before all else."""
     best = outcome.best

@@ -26,12 +26,12 @@ def sweep_headline(summary: SweepSummary) -> str:
 def what_to_do(summary: SweepSummary, folder: Path | None) -> Section:
     """Says where each job's answer is, and how to get those that are missing."""
     statuses = {job.status for job in summary.jobs}
-    report = folder / "JOB" / "report.html" if folder else "its report"
+    report = folder / "JOB" / "report.html" if folder else "the job's report"
     lines = []
     if "ok" in statuses:
-        lines.append(f"For a job's config, and what to change to train with it, open {report}")
+        lines.append(f"Open {report} for a job's config, and for what to change to train with it.")
     if "nothing_fits" in statuses:
-        lines.append(f"For a job in which nothing fits, {report} says what would.")
+        lines.append(f"Where nothing fits, {report} says what would.")
     if not summary.is_finished:
         lines.append("This sweep has not finished. If it has stopped, run the same command again, and it goes on.")
     elif summary.status == "failed":

@@ -80,6 +80,9 @@ def what_dominates(estimate: Estimate, setup: Setup) -> list[str]:
     on_the_host = _on_the_host(estimate, setup)
     if only_the_host_lacks_room(estimate, setup):
         return on_the_host
+    overhead = fit.outside_allocator(setup)
+    if setup.memory_bytes and setup.memory_bytes <= overhead:
+        return [f"CUDA and its libraries alone take {format_size(overhead)}, which leaves no room.", *on_the_host]
     category, size = max(estimate.made_of.items(), key=lambda item: item[1])
     largest = (
         f"The largest part is {CATEGORY_NAMES[category]}: {format_size(size)}, or {size / estimate.peak_bytes:.0%}."

@@ -7,7 +7,7 @@ from autotune.knobs.registry import show_value
 from autotune.report.effects import describe_extra_memory, describe_speed_ratio
 from autotune.report.page import style
 from autotune.report.page.render import Basis, Chart
-from autotune.report.summary import phase_name
+from autotune.report.summary import part_name, phase_name
 from autotune.spec.data import Config, Phase
 from autotune.spec.estimate import CATEGORY_NAMES, Estimate, Timeline
 from autotune.spec.outcome import Effect
@@ -122,7 +122,7 @@ def time_of_a_step(seconds: Mapping[str, Mapping[str, float]], basis: Basis) -> 
         {
             "type": "bar",
             "orientation": "h",
-            "name": part.replace("_", " "),
+            "name": part_name(part),
             "y": list(seconds),
             "x": [by_part.get(part, 0) for by_part in seconds.values()],
             "marker": {"color": shades[position % len(shades)]} if basis == "measured" else style.hatched(position),

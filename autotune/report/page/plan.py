@@ -13,6 +13,7 @@ from autotune.spec.setup import Setup
 from autotune.spec.units import format_count, format_rounded, format_size
 
 _NUMBERED = "config "  # before a number in the shortlist, wherever there is room for it
+_MAX_LIMIT_OVER_PEAK = 10  # a limit further out would squeeze the configs into a corner, so it is not drawn
 
 
 def plan_page(answer: PlanAnswer) -> Page:
@@ -86,6 +87,8 @@ def _memory_figure(first: Prediction, limit: int | None) -> Figure:
 
 def _charts(answer: PlanAnswer, named: dict[str, Prediction]) -> list[Chart]:
     limit = fit.room_for_tensors(answer.setup)
+    if limit and limit > _MAX_LIMIT_OVER_PEAK * max(entry.peak_bytes for entry in named.values()):
+        limit = None
     found = []
     if answer.shortlist:
         found.append(_speed_against_memory(named, limit))

@@ -25,7 +25,9 @@ def save_sweep_reports(folder: Path, summary: SweepSummary) -> None:
 
 
 def _page(summary: SweepSummary) -> Page:
-    took = format_duration((summary.ended_at or summary.started_at) - summary.started_at)
+    when = f"Started {clock.show_moment(summary.started_at, clock.zone_of(None))}"
+    if summary.ended_at:
+        when += f", and took {format_duration(summary.ended_at - summary.started_at)}"
     trained = [job for job in summary.jobs if job.tokens_per_s]
     lacking = [f"{job.name}: {words.why_no_config(job)}" for job in summary.jobs if not job.has_answer]
     columns = ["job", "status", "tokens/s", "speed-up", "peak", "trials", "against the last run", "notes"]
@@ -34,7 +36,7 @@ def _page(summary: SweepSummary) -> Page:
         warnings.insert(0, CPU_WARNING)
     return Page(
         headline=words.sweep_headline(summary),
-        job=f"Started {clock.show_moment(summary.started_at, clock.zone_of(None))}, and took {took}",
+        job=when,
         warnings=warnings,
         next_steps=without_empty([words.what_to_do(summary, None)]),
         answer=[Section("Without an answer", lacking)],
