@@ -7,7 +7,9 @@ plan with no screening, which then refines for 48 dry runs. It takes many minute
 """
 
 import argparse
+import contextlib
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -19,12 +21,17 @@ from unittest import mock
 import autotune
 from autotune.knobs.registry import describe
 from autotune.launch.estimator import Estimator
+from autotune.worker import processes
 
 TRIALS = Path(__file__).parents[1] / "trials"
 JOBS = [TRIALS / "qwen3-8b-8k.yaml", TRIALS / "llama3.1-405b-8k.yaml"]
 
 
 def cpu_seconds():
+    """Gives the time of all processes that have ended. Only those that have been waited for are counted."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
@@ -52,6 +59,7 @@ def plan_by_full_dry_runs(job, folder):
 
 
 def main():
+    processes.adopt_orphans()  # a fork server is killed at the end, and nobody else would wait for it
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", type=Path, nargs="*", default=JOBS)
     parser.add_argument("--compare", action="store_true")

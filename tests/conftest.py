@@ -31,6 +31,7 @@ SLOW_FILES = (
     "test_same_training",
     "test_tensor_and_expert_parallel",
     "test_service",
+    "test_service_page",
     "test_toy_knob",
     "test_cluster",
     "test_unattended",
@@ -267,3 +268,15 @@ def page(browser):
         opened.on("pageerror", lambda error: errors.append(error))
         yield opened
         assert errors == []
+
+
+@pytest.fixture
+def still_service(tmp_path, monkeypatch):
+    """Gives a service whose queue stands still."""
+    from page_support import StillService
+
+    started = StillService(tmp_path)
+    monkeypatch.chdir(tmp_path / "files")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # any text may be taken for a Hub id
+    yield started
+    started.stop()

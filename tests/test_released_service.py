@@ -61,7 +61,7 @@ def test_the_finished_job_is_listed_and_its_files_are_served(service):
     result = read_json(folder / "result.json")
 
     assert_kept(client.get("/jobs").json()[-1], before)
-    assert client.get(route).json()["best_tokens_per_s"] == result["trials"][0]["tokens_per_s"]
+    assert client.get(route).json()["best_tokens_per_s"] == result["best"]["tokens_per_s"]
     assert_kept(client.get(f"{route}/result").json(), result)
     assert client.get(f"{route}/ds_config").json() == result["best"]["ds_config"]
     assert client.get(f"{route}/trials").text.splitlines() == (folder / "trials.csv").read_text().splitlines()

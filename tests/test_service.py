@@ -146,24 +146,44 @@ def test_a_client_with_the_wrong_token(service, tmp_path, monkeypatch):
         api.tune(**QUICK_JOB, server=service.url, out=tmp_path)
 
 
-def test_the_page_submits_watches_and_opens_a_result(service, page):
+def test_the_page_submits_watches_estimates_and_opens_a_result(service, page):
     model = service.folder / "state/files/<i>tiny"
     model.mkdir()
     (model / "config.json").write_text(json.dumps(TINY))
     page.goto(f"{service.url}/#token={service.token}")
-    page.fill("#job", "seq_lne: 8")
-    page.get_by_role("button", name="Submit job").click()
-    expect(page.locator("#error")).to_contain_text("Did you mean 'seq_len'")
-    page.fill("#job", json.dumps(QUICK_JOB | {"model": "<i>tiny", "trials": 50, "space": "quick"}))
-    page.get_by_role("button", name="Submit job").click()
-    expect(page.locator("#title")).to_have_text("<i>tiny: running")
-    expect(page.locator("#standing")).to_contain_text("best so far", timeout=120_000)
-    page.get_by_role("button", name="Cancel").click()
-    page.get_by_role("button", name="Open report").click()
-    expect(page.frame_locator("#report").locator("h1")).to_contain_text("Best config so far")
+    page.get_by_role("link", name="New job").first.click()
+    job = QUICK_JOB | {
+        "model": "<i>tiny",
+        "trials": 500,
+        "time": "20m",
+        "space": "default",
+        "gpus": 2,
+        "global_batch": 4,
+    }
+    page.fill("#text", json.dumps(job | {"memory": "1GiB"}))
+    page.get_by_role("button", name="Submit the job").click()
+    expect(page.locator("h1")).to_have_text("<i>tiny Running")
+    expect(page.locator("#standing")).to_contain_text(
+        re.compile(r"Searching\. About .* left.*fastest"), timeout=120_000
+    )
+
+    page.get_by_role("link", name="New job").click()
+    page.get_by_role("button", name="Estimate").click()
+    expect(page.locator("#estimate h2")).to_contain_text("Should fit", timeout=140_000)
+    page.go_back()
+    expect(page.locator("h1")).to_have_text("<i>tiny Running")
+
+    page.once("dialog", lambda question: question.accept())
+    page.get_by_role("button", name="Cancel this job").click()
+    expect(page.locator("#answer h2")).to_contain_text("Best config so far", timeout=60_000)
+    with page.expect_popup() as popup:
+        page.get_by_role("link", name="Open the report").click()
+    expect(popup.value.locator("h1")).to_have_text(page.locator("#answer h2").inner_text())
+    logs = popup.value.locator("a[href$='.log']").evaluate_all("links => links.map(link => link.href)")
+    assert {httpx.get(address).status_code for address in logs} == {200}
     with page.expect_download() as download:
         page.get_by_role("button", name="Download ds_config.json").click()
-    assert json.loads(download.value.path().read_text())["train_batch_size"] == QUICK_JOB["global_batch"]
+    assert json.loads(download.value.path().read_text())["train_batch_size"] == 4
     assert page.locator("i").count() == 0
 
 
@@ -173,7 +193,8 @@ def test_a_stored_schedule_starts_its_sweep_once(service):
     with sqlite3.connect(service.folder / "state/service.db") as database:
         database.execute("UPDATE schedules SET handled = handled - 600")
     (task,) = wait_until(lambda: service.http.get("/sweeps").json())
-    wait_until(lambda: service.http.get(f"/sweeps/{task['id']}").json()["jobs"])
+    wait_until(lambda: service.http.get(f"/sweeps/{task['id']}").json()["running_job"] == "a")
+    assert service.http.get(f"/sweeps/{task['id']}/jobs/a").json()["status"] == "running"
     service.http.delete(f"/sweeps/{task['id']}")
     ended = service.ended(f"/sweeps/{task['id']}")
     assert (ended["status"], ended["schedule"]) == ("cancelled", schedule.json()["id"])

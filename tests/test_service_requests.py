@@ -80,12 +80,15 @@ def assert_answered(http, route, body):
     """What is refused has a reason. What is accepted can be listed, shown and taken back."""
     answer = http.post(route, content=body)
     assert answer.status_code in (201, 403, 413, 422), answer.text
+    mistakes = http.post(f"/drafts/mistakes?kind={route[1:-1]}", content=body).json()
+    assert bool(mistakes) == answer.is_error
+    assert http.post("/drafts/values", content=body).status_code in (200, 422)
     if answer.is_error:
         assert answer.json()["detail"]
         return
     own_route = f"{route}/{answer.json()['id']}"
     assert http.get(route).is_success
-    assert route == "/schedules" or http.get(own_route).is_success
+    assert all(http.get(path).is_success for path in (own_route, f"{own_route}/submitted", "/tasks?limit=1"))
     assert http.delete(own_route).is_success
 
 

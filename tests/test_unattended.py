@@ -130,7 +130,7 @@ def test_a_service_that_was_down_gives_a_job_the_rest_of_its_time(tmp_path, monk
     spent.write_text('{"seconds": 600}')
     left = []
 
-    def run_job(content, folder, log, stop, limit):
+    def run_job(content, folder, log, stop, limit, service_folder):
         left.append(limit.ends_at - time.time())
         return Ended(None, "done")
 
@@ -149,7 +149,7 @@ class Pretend:
         monkeypatch.setattr(time, "time", lambda: self.now)
         monkeypatch.setattr(sweep_module, "run_job", self.run_job)
 
-    def run_job(self, content, folder, log, stop, limit, echo):
+    def run_job(self, content, folder, log, stop, limit, echo, service_folder):
         share = limit.kill_at - self.now
         self.shares.append(round(share))
         self.now = limit.kill_at

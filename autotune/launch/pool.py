@@ -91,6 +91,10 @@ class Pool:
         """The cores of the tuner's machine that no running trial holds."""
         return max(0, host_cores() - sum(self._held_cores.copy().values()))  # dry runs' threads ask too
 
+    def cores_for(self, trial: Trial) -> int:
+        """Counts the cores of the tuner's machine that a trial holds while it runs."""
+        return cores_held(trial, self._cores_per_trial, self._ranks_here)
+
     def built_ops(self, ops: list[str], check: Callable[[], None]) -> list[str]:
         """Names those of DeepSpeed's ops that every node has built already."""
         built: list[str] = self._ask("built_ops", (ops,), check)
@@ -128,7 +132,7 @@ class Pool:
         """Starts a trial, whose ranks may stay in one phase for `patience` seconds. Their logs go to `folder`."""
         self._send(("run", (number, trial, folder, patience)))
         self.running += 1
-        self._held_cores[number] = cores_held(trial, self._cores_per_trial, self._ranks_here)
+        self._held_cores[number] = self.cores_for(trial)
 
     def wait(self, seconds: float) -> Record | None:
         """Gives the record of the next trial to end, or None if none ends within `seconds`."""

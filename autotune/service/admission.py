@@ -26,7 +26,9 @@ from autotune.spec.errors import BadInput
 from autotune.spec.trial import OFF_IN_TRIALS
 from autotune.spec.units import MIB, format_size
 
-_THE_SERVICES_OWN = ("out", "ray_address", "nvme_path", "warm_start", "server")
+THE_SERVICES_OWN = ("out", "ray_address", "nvme_path", "warm_start", "server")
+_RUN_CODE = ("command", "factory", "python")
+NEED_ALLOW_CODE = (*_RUN_CODE, "trust_remote_code")
 _ENDINGS_OF_PATHS = ("path", "file", "dir", "directory", "folder", "paths", "files", "dirs")
 _NAMES_ANOTHER_MODEL = "backbone"  # transformers reads the config at the path or Hub id that this key gives
 _MAX_SWEEP_BYTES = 32 * MIB  # each job is stored with its files, so what the jobs share counts once for each
@@ -51,11 +53,14 @@ class Admission:
         """The job keys that the service sets for every job."""
         return {"ray_address": self.ray_address, "nvme_path": self.nvme_path}
 
-    def job(self, content: Config) -> tuple[str, Config]:
-        """Checks a job, and gives its name and content. That has its files in it, so what runs is what was checked."""
+    def job(self, content: Config, has_trials: bool = True) -> tuple[str, Config]:
+        """Checks a job, and gives its name and content. That has its files in it, so what runs is what was checked.
+
+        A job without trials is only estimated, so it may name more GPUs than the service has.
+        """
         content = with_plain_keys(content, Job.model_fields)  # first, so that no spelling gets past the rules
         try:
-            inputs = Inputs.read(self._checked(content))
+            inputs = Inputs.read(self._checked(content, has_trials))
         except OSError as error:
             raise BadInput(f"A file that the job names cannot be read ({error.strerror}). Check its name.") from None
         for key, text in _texts(inputs.model):
@@ -91,15 +96,16 @@ class Admission:
             _check_size(stored_bytes)
         return sweep.model_copy(update={"jobs": jobs})
 
-    def _checked(self, content: Config) -> Job:
+    def _checked(self, content: Config, has_trials: bool) -> Job:
         _refuse_own_keys(content)
-        for key in ("command", "factory", "python"):
+        for key in _RUN_CODE:
             if content.get(key) is not None and not self.allow_code:
                 raise _needs_code(f"{key}: runs code")
         job = unpack_job(content)
         if job.trust_remote_code and not self.allow_code:
             raise _needs_code("trust_remote_code: runs the model's own code")
-        check_ranks(job.gpus, site_of(self.ray_address, os.environ))
+        if has_trials:
+            check_ranks(job.gpus, site_of(self.ray_address, os.environ))
         for key in ("model", "base", "space"):
             name = getattr(job, key)
             is_ours = key == "space" and isinstance(name, str) and name in named_spaces()
@@ -125,7 +131,7 @@ class Admission:
 
 
 def _refuse_own_keys(content: Config) -> None:
-    for key in _THE_SERVICES_OWN:
+    for key in THE_SERVICES_OWN:
         if content.get(key) is not None:
             raise Forbidden(f"{key}: a submitted job cannot choose this. Leave it out.")
 
@@ -151,7 +157,7 @@ def _check_size(sweep_bytes: float) -> None:
 def _read_base(base: str | Config) -> Config:
     """Gives a base config's content. An Accelerate config may name a file, which must be inside too."""
     try:
-        return read_base(base, may_read=_is_inside).config
+        return read_base(base, may_read=is_inside).config
     except ForbiddenLink as error:
         raise Forbidden(f"base: {error} It is outside the service's files folder: copy it there.") from None
 
@@ -159,11 +165,12 @@ def _read_base(base: str | Config) -> Config:
 def _check_inside(key: str, name: str) -> None:
     """Refuses a path outside the files folder. A Hub id passes, because as a path it is one within the folder."""
     paths = (Path(name), Path(name, "config.json"))  # either may be a link that leads out
-    if not all(map(_is_inside, paths)):
+    if not all(map(is_inside, paths)):
         raise Forbidden(f"{key}: '{name}' is outside the service's files folder. Give its content in the job instead.")
 
 
-def _is_inside(path: Path) -> bool:
+def is_inside(path: Path) -> bool:
+    """Tells whether a path lies in the files folder, with links followed."""
     return str(path).isprintable() and Path(os.path.realpath(path)).is_relative_to(Path.cwd())
 
 

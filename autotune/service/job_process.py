@@ -65,11 +65,18 @@ class Ended:
 
 
 def run_job(
-    content: Config, folder: Path, log: Path, stop: threading.Event, limit: TimeLimit | None = None, echo: bool = False
+    content: Config,
+    folder: Path,
+    log: Path,
+    stop: threading.Event,
+    limit: TimeLimit | None = None,
+    echo: bool = False,
+    service_folder: Path | None = None,
 ) -> Ended:
     """Runs a job within its limit. A process that is killed is started again, and resumes with the time that is left.
 
     Once the time is up, one last start answers from the job's records. It takes no device.
+    A service's job stores its progress, and takes turns with that service's estimates.
     """
     limit = limit or TimeLimit()
     fruitless = 0
@@ -78,7 +85,7 @@ def run_job(
         if is_last_start:
             limit = TimeLimit(time.time(), _SECONDS_TO_ANSWER_FROM_RECORDS)
         records_before = _records_in(folder)
-        status, last_line = _run_once(content | {"out": str(folder)}, log, stop, limit, echo)
+        status, last_line = _run_once(content | {"out": str(folder)}, log, stop, limit, echo, service_folder)
         if status == ExitStatus.DISK_IS_FULL:  # the job is not to blame, and can go on later
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
         if status in (ExitStatus.BAD_INPUT, ExitStatus.FAILED):
@@ -104,7 +111,9 @@ def _records_in(folder: Path) -> int:
     return len(list(folder.glob("trials/*/record.json")))
 
 
-def _run_once(content: Config, log: Path, stop: threading.Event, limit: TimeLimit, echo: bool) -> Exit:
+def _run_once(
+    content: Config, log: Path, stop: threading.Event, limit: TimeLimit, echo: bool, service_folder: Path | None
+) -> Exit:
     with (
         tempfile.TemporaryFile() as job,
         tempfile.TemporaryFile() as said,
@@ -115,7 +124,7 @@ def _run_once(content: Config, log: Path, stop: threading.Event, limit: TimeLimi
         job.seek(0)
         written.seek(0, os.SEEK_END)
         told_end = limit.ends_at if limit.is_told else math.inf
-        command = processes.python_command(__name__, str(os.getpid()), str(told_end))
+        command = processes.python_command(__name__, str(os.getpid()), str(told_end), str(service_folder or ""))
         # With a session and streams of its own, it is not touched by what happens to our terminal.
         with subprocess.Popen(command, stdin=job, stdout=said, stderr=output, start_new_session=True) as process:
             # In a thread, because the echo blocks for as long as its reader does not read.
@@ -151,19 +160,30 @@ def _wait(watcher: threading.Thread, echoed: IO[bytes] | None) -> None:
             print(echoed.read().decode(errors="replace"), end="", file=sys.stderr, flush=True)
 
 
+def _execute(inputs: Inputs, ends_at: float, service_folder: str) -> None:
+    from autotune.report.progress import Progress
+    from autotune.service.job_progress import StoredProgress
+    from autotune.service.turns import TakingTurns, Turns
+    from autotune.tuning.run import Run
+
+    if not service_folder:
+        Run(inputs, Progress()).execute()
+        return
+    progress = StoredProgress(inputs.folder(), ends_at)
+    turns = Turns(Path(service_folder))
+    Run(inputs, progress, wrap_runner=lambda runner: TakingTurns(runner, turns, progress.trial_is_due)).execute()
+
+
 def _main() -> int:
     processes.die_with_parent(signal.SIGKILL)
     if os.getppid() != int(sys.argv[1]):  # the parent died before the line above
         return 1
-    from autotune.report.progress import Progress
-    from autotune.tuning.run import Run
-
-    ends_at = float(sys.argv[2])
+    ends_at, service_folder = float(sys.argv[2]), sys.argv[3]
     try:
         inputs = Inputs.read(unpack_job(json.load(sys.stdin)))
         if math.isfinite(ends_at):  # what starting and reading took is part of the job's time
             inputs = inputs.changed(time=max(NO_TIME, ends_at - time.time()))
-        Run(inputs, Progress()).execute()
+        _execute(inputs, ends_at, service_folder)
     except (BadInput, RunFailed, OSError) as error:
         if is_full_disk(error):
             return ExitStatus.DISK_IS_FULL

@@ -35,11 +35,12 @@ def _change(before: JobSummary, now: JobSummary) -> Change:
         status_before=before.status,
         tokens_per_s_before=before.tokens_per_s,
         speed_ratio=now.tokens_per_s / before.tokens_per_s if now.tokens_per_s and before.tokens_per_s else None,
-        knobs=_differing(before.knobs, now.knobs) if before.knobs and now.knobs else {},
-        versions=_differing(before.versions, now.versions) if before.versions and now.versions else {},
-        job_keys=list(_differing(before.job, now.job)),
+        knobs=differing(before.knobs, now.knobs) if before.knobs and now.knobs else {},
+        versions=differing(before.versions, now.versions) if before.versions and now.versions else {},
+        job_keys=list(differing(before.job, now.job)),
     )
 
 
-def _differing(before: Config, now: Config) -> dict[str, tuple[Any, Any]]:
+def differing(before: Config, now: Config) -> dict[str, tuple[Any, Any]]:
+    """Gives both values of each key in which two mappings differ."""
     return {key: (before.get(key), now.get(key)) for key in before | now if before.get(key) != now.get(key)}

@@ -33,13 +33,15 @@ class Running(NamedTuple):
 
     id: str
     stop: threading.Event
+    sweep: SweepRun | None = None
 
 
 class QueueRunner:
     """The service's two threads: one runs the queue, and one watches the schedules."""
 
     def __init__(self, state: State, folder: Path, own_keys: Config, max_job_seconds: float | None = None) -> None:
-        self._state, self._folder, self._own_keys = state, folder, own_keys
+        self.folder = folder
+        self._state, self._own_keys = state, own_keys
         self._max_job_seconds = max_job_seconds
         self._closing = threading.Event()
         self._current = Running("", threading.Event())
@@ -78,10 +80,21 @@ class QueueRunner:
     def folder_of(self, task: Task) -> Path:
         """Gives the folder that has a task's results, or will have them."""
         if not task.schedule:
-            return self._folder / f"{task.kind}s" / task.id
+            return self.folder / f"{task.kind}s" / task.id
         # A schedule's runs share a folder, so that each is compared with the one before.
-        folder = SweepFolder(self._folder / "schedules" / task.schedule)
-        return folder.run_with_deadline(task.deadline) or self._folder / "sweeps" / task.id
+        folder = self.folder_of_schedule(task.schedule)
+        return folder.run_with_deadline(task.deadline) or self.folder / "sweeps" / task.id
+
+    def folder_of_schedule(self, id: str) -> SweepFolder:
+        """Gives the folder that has all runs of a schedule."""
+        return SweepFolder(self.folder / "schedules" / id)
+
+    def running_job(self, sweep: Task) -> str | None:
+        """Names the job of this sweep that has the devices now, if one has."""
+        current = self._current
+        if current.id != sweep.id or not current.sweep or sweep.ended_at:
+            return None
+        return current.sweep.running_job
 
     def _repeat(self, step: Callable[[], None]) -> None:
         while not self._closing.wait(_LOOK_SECONDS):
@@ -125,7 +138,7 @@ class QueueRunner:
         with counting_time(folder) as seconds_spent:
             ends_at = time.time() + (seconds or math.inf) - seconds_spent
             limit = TimeLimit(ends_at, is_told=bool(job.time or job.trials))
-            ended = run_job(content, folder, folder / "logs" / "tuner.log", stop, limit)
+            ended = run_job(content, folder, folder / "logs" / "tuner.log", stop, limit, service_folder=self.folder)
         ended = blaming_max_time(ended, folder, job.time, self._max_job_seconds)
         if ended.is_bad_input:
             raise BadInput(ended.error)
@@ -141,11 +154,12 @@ class QueueRunner:
         deadline = task.deadline or sweep.deadline(time.time(), task.created_at)
         if deadline <= time.time() and task.status == "queued":
             return "failed", "its window closed while the devices were busy"
-        folder = SweepFolder(self._folder / "schedules" / task.schedule if task.schedule else self.folder_of(task))
+        folder = self.folder_of_schedule(task.schedule) if task.schedule else SweepFolder(self.folder_of(task))
         folder.take_over()  # nobody is there to mend it, and it holds nothing of a user's
         # A restart must not give a sweep a new deadline, or a second run.
         stored = None if task.schedule else folder.summary()
-        run = SweepRun(sweep, folder, stop, max_job_seconds=self._max_job_seconds)
+        run = SweepRun(sweep, folder, stop, max_job_seconds=self._max_job_seconds, service_folder=self.folder)
+        self._current = Running(task.id, stop, run)
         summary = run.execute(stored.deadline if stored else deadline)
         if summary.status in ("ok", "failed"):
             return summary.status, " ".join(summary.notes) or None

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from autotune.inputs.text.document import Document
 from autotune.inputs.text.files import decoded
@@ -12,20 +13,36 @@ from autotune.inputs.text.yaml_text import parse_yaml
 from autotune.spec.errors import BadInput
 
 _NAME = "the request"
+_PLACE = re.compile(rf"{_NAME}(?:, line (\d+))?: ")
 _NUL_OR_HALF_A_CHARACTER = re.compile("[\0\ud800-\udfff]")
 _MAX_DIGITS = 300  # a float holds no more
 _MAX_KEY_SHOWN = 100  # characters
 _log = logging.getLogger(__name__)
 
 
-def read_body(body: bytes) -> Document:
+class Sent(NamedTuple):
+    """A request's body, as text and as keys."""
+
+    text: str
+    document: Document
+
+
+def read_body(body: bytes) -> Sent:
     """Reads JSON or YAML, or raises `BadInput`."""
     with as_bad_input():
         text = decoded(body, _NAME)
         parse = parse_json if first_character(text) == "{" else parse_yaml
         document = parse(text, _NAME)
         _check_plain(document, "", document.content)
-    return document
+    return Sent(text, document)
+
+
+def split_place(message: str) -> tuple[int | None, str]:
+    """Gives the line of the request that a message starts with, if there is one, and the rest of the message."""
+    place = _PLACE.match(message)
+    if not place:
+        return None, message
+    return int(place[1]) if place[1] else None, message[place.end() :]
 
 
 @contextlib.contextmanager

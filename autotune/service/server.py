@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import importlib.resources
 import os
 import secrets
 import socket
@@ -14,15 +13,20 @@ from typing import Annotated
 
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
 from autotune.service.admission import Admission, Forbidden
+from autotune.service.draft_routes import make_draft_router
+from autotune.service.page.routes import make_page_router
 from autotune.service.queue_runner import QueueRunner
-from autotune.service.routes import make_router
+from autotune.service.report_links import ReportLinks
+from autotune.service.schedule_routes import make_schedule_router
 from autotune.service.state import ADVICE_ON_DAMAGE, Full, State
 from autotune.service.stopping import stopped_by_signals
+from autotune.service.task_routes import make_task_router
+from autotune.service.views import Views
 from autotune.spec.errors import BadInput, explain
 from autotune.store.stored import locked
 
@@ -83,8 +87,10 @@ class _Server(uvicorn.Server):
 
 def make_app(state: State, runner: QueueRunner, admission: Admission, token: str) -> FastAPI:
     """Makes the app. Only its page and its health need no token."""
-    app = FastAPI(title="deepspeed-autotune", version=importlib.metadata.version("deepspeed-autotune"))
-    page = (importlib.resources.files(__package__) / "page.html").read_text()
+    version = importlib.metadata.version("deepspeed-autotune")
+    # FastAPI's own pages of docs load their scripts from the internet, which a cluster may not reach.
+    app = FastAPI(title="deepspeed-autotune", version=version, docs_url=None, redoc_url=None)
+    links = ReportLinks(token)
 
     async def check_token(
         given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
@@ -95,11 +101,8 @@ def make_app(state: State, runner: QueueRunner, admission: Admission, token: str
 
     @app.get("/health")
     async def health() -> dict[str, str]:
+        """Tells that the service is up."""
         return {"status": "ok"}
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> HTMLResponse:
-        return HTMLResponse(page, headers={"X-Frame-Options": "DENY"})
 
     def answer(request: Request, error: Exception) -> JSONResponse:
         status = next(status for kind, status in _STATUS_OF_ERRORS.items() if isinstance(error, kind))
@@ -112,7 +115,13 @@ def make_app(state: State, runner: QueueRunner, admission: Admission, token: str
         detail = f"The service failed on this request ({type(error).__name__}). Its output has the details."
         return JSONResponse({"detail": detail}, 500)
 
-    app.include_router(make_router(state, runner, admission), dependencies=[Depends(check_token)])
+    app.include_router(make_page_router(state, runner, links))
+    for router in (
+        make_task_router(state, runner, admission, Views(state, runner, links)),
+        make_schedule_router(state, runner, admission),
+        make_draft_router(runner, admission),
+    ):
+        app.include_router(router, dependencies=[Depends(check_token)])
     for kind in _STATUS_OF_ERRORS:
         app.add_exception_handler(kind, answer)
     app.add_exception_handler(sqlite3.DatabaseError, answer_for_the_database)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from autotune.inputs.sweep import Sweep
+from autotune.service.submission import Submission, describe_keys
 from autotune.service.windows import window_after
 from autotune.spec.data import Config, Data
 from autotune.spec.errors import BadInput, explain, is_full_disk
@@ -34,7 +35,10 @@ CREATE TABLE IF NOT EXISTS tasks (
     created_at REAL NOT NULL, started_at REAL, ended_at REAL, deadline REAL, is_bad_input INTEGER NOT NULL
 );
 CREATE TABLE IF NOT EXISTS schedules (id TEXT PRIMARY KEY, content TEXT NOT NULL, handled REAL NOT NULL, missed REAL);
+CREATE TABLE IF NOT EXISTS submissions (id TEXT PRIMARY KEY, description TEXT NOT NULL, note TEXT, text TEXT NOT NULL);
 """
+# One that a stop cut off comes first, then one that a window waits for, then the oldest.
+_IN_THEIR_TURN = "ORDER BY status = 'running' DESC, deadline IS NULL, position"
 _ALL_BUT_CONTENT = "id, kind, name, status, reason, schedule, created_at, started_at, ended_at, deadline, is_bad_input"
 
 
@@ -102,20 +106,56 @@ class State:
                 raise ValueError(schedule.id)
             window_after(sweep, schedule.handled)
 
-    def submit(self, kind: Kind, name: str, content: Config) -> Task:
+    def submit(self, kind: Kind, name: str, content: Config, submission: Submission | None = None) -> Task:
         """Adds a task to the end of the queue."""
         with self._transaction() as database:
             if database.execute("SELECT count(*) FROM tasks WHERE status = 'queued'").fetchone()[0] >= MAX_WAITING:
                 raise Full(f"The queue is full: {MAX_WAITING} are waiting. Try again later, or cancel one.")
-            return _insert(database, kind, name, content)
+            task = _insert(database, kind, name, content)
+            _keep(database, task.id, submission)
+            return task
 
     def task(self, id: str) -> Task | None:
         """Gives the task with this id, if there is one."""
         return next(iter(self._tasks("WHERE id = ?", id)), None)
 
-    def tasks(self, kind: Kind, limit: int, offset: int) -> list[Task]:
-        """Gives a page of the tasks of one kind, the newest first."""
-        return self._tasks("WHERE kind = ? ORDER BY position DESC LIMIT ? OFFSET ?", kind, limit, offset)
+    def tasks(self, kind: Kind | None, limit: int, offset: int) -> list[Task]:
+        """Gives a page of the tasks of one kind or of both, the newest first."""
+        return self._tasks(
+            "WHERE kind = coalesce(?, kind) ORDER BY position DESC LIMIT ? OFFSET ?", kind, limit, offset
+        )
+
+    def count(self) -> int:
+        """Counts all tasks."""
+        with self._transaction() as database:
+            return int(database.execute("SELECT count(*) FROM tasks").fetchone()[0])
+
+    def places(self) -> dict[str, int]:
+        """Gives each waiting task's place in the queue by its id. The next to start has place 1."""
+        waiting = self._tasks(f"WHERE status = 'queued' {_IN_THEIR_TURN}")
+        return {task.id: place for place, task in enumerate(waiting, 1)}
+
+    def ended_runs(self, schedule_id: str, limit: int) -> list[Task]:
+        """Gives the latest runs of a schedule that have ended, the oldest first."""
+        clause = "WHERE schedule = ? AND ended_at IS NOT NULL ORDER BY position DESC LIMIT ?"
+        return self._tasks(clause, schedule_id, limit)[::-1]
+
+    def description(self, task: Task) -> str:
+        """Gives a task's main keys in one line. That of a task from release 0.1.0 is made from its content."""
+        stored = self._submitted("description", task.schedule or task.id)
+        return describe_keys(self.content(task.id)) if stored is None else stored
+
+    def note(self, task: Task) -> str | None:
+        """Gives what the service said about a task when it was submitted."""
+        return self._submitted("note", task.id)
+
+    def task_text(self, task: Task) -> str:
+        """Gives a task as it was submitted, or else as it is stored."""
+        return self._submitted("text", task.schedule or task.id) or Submission.of(self.content(task.id)).text
+
+    def schedule_text(self, schedule: StoredSchedule) -> str:
+        """Gives a schedule as it was submitted, or else as it is stored."""
+        return self._submitted("text", schedule.id) or Submission.of(schedule.content).text
 
     def content(self, id: str) -> Config:
         """Gives the job or the sweep that a task runs."""
@@ -123,9 +163,8 @@ class State:
             return dict(json.loads(database.execute("SELECT content FROM tasks WHERE id = ?", (id,)).fetchone()[0]))
 
     def take(self) -> Task | None:
-        """Starts the next task: one that a stop cut off, then one that a window waits for, then the oldest."""
-        order = "ORDER BY status = 'running' DESC, deadline IS NULL, position"
-        for task in self._tasks(f"WHERE status IN ('queued', 'running') {order} LIMIT 1"):
+        """Starts the next task."""
+        for task in self._tasks(f"WHERE status IN ('queued', 'running') {_IN_THEIR_TURN} LIMIT 1"):
             start = "UPDATE tasks SET status = 'running', started_at = coalesce(started_at, ?)"
             if self._change(f"{start} WHERE id = ? AND status = ?", time.time(), task.id, task.status):
                 return task
@@ -145,7 +184,7 @@ class State:
         """Ends the tasks that the service was still stopping when it was stopped itself."""
         self._change("UPDATE tasks SET ended_at = ? WHERE status = 'cancelled' AND ended_at IS NULL", time.time())
 
-    def add_schedule(self, content: Config) -> StoredSchedule:
+    def add_schedule(self, content: Config, submission: Submission | None = None) -> StoredSchedule:
         """Stores a schedule, whose first start is the next one from now."""
         schedule = StoredSchedule(id=_new_id(), content=content, handled=time.time(), missed=None)
         with self._transaction() as database:
@@ -153,6 +192,7 @@ class State:
                 raise Full(f"There are {MAX_SCHEDULES} schedules already. Delete one.")
             row = (schedule.id, json.dumps(content), schedule.handled)
             database.execute("INSERT INTO schedules VALUES (?, ?, ?, NULL)", row)
+            _keep(database, schedule.id, submission)
         return schedule
 
     def schedules(self) -> list[StoredSchedule]:
@@ -161,9 +201,9 @@ class State:
             rows = database.execute("SELECT * FROM schedules ORDER BY rowid").fetchall()
         return [StoredSchedule.model_validate(dict(row) | {"content": json.loads(row["content"])}) for row in rows]
 
-    def delete_schedule(self, id: str) -> bool:
-        """Deletes a schedule, and tells whether there was one."""
-        return self._change("DELETE FROM schedules WHERE id = ?", id)
+    def delete_schedule(self, id: str) -> None:
+        """Deletes a schedule. Its submission stays, for its runs."""
+        self._change("DELETE FROM schedules WHERE id = ?", id)
 
     def advance(self, schedule: StoredSchedule, handled: float, missed: float | None, deadline: float | None) -> None:
         """With a `deadline`, queues the schedule's sweep. That and `handled` change together, so it starts once."""
@@ -176,6 +216,11 @@ class State:
         with self._transaction() as database:
             rows = database.execute(f"SELECT {_ALL_BUT_CONTENT} FROM tasks {clause}", values).fetchall()
         return [Task(**row) for row in rows]
+
+    def _submitted(self, column: str, id: str) -> str | None:
+        with self._transaction() as database:
+            row = database.execute(f"SELECT {column} FROM submissions WHERE id = ?", (id,)).fetchone()
+        return row[0] if row else None
 
     def _change(self, statement: str, *values: object) -> bool:
         with self._transaction() as database:
@@ -209,6 +254,12 @@ def _insert(
     placeholders = ", ".join(f":{column}" for column in row)
     database.execute(f"INSERT INTO tasks ({columns}) VALUES ({placeholders})", row)
     return task
+
+
+def _keep(database: sqlite3.Connection, id: str, submission: Submission | None) -> None:
+    if submission:
+        row = submission.model_dump() | {"id": id}
+        database.execute("INSERT INTO submissions VALUES (:id, :description, :note, :text)", row)
 
 
 def _new_id() -> str:

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from autotune.inputs import clock
 from autotune.inputs.inputs import Inputs
@@ -43,8 +44,11 @@ class SweepRun:
         stop: threading.Event,
         say: Callable[[str], None] | None = None,
         max_job_seconds: float | None = None,
+        service_folder: Path | None = None,
     ) -> None:
-        """With `say`, the jobs' progress is shown too. `max_job_seconds` is a service's longest time for a job."""
+        """With `say`, the jobs' progress is shown too. A service gives its longest time for a job, and its folder."""
+        self.running_job: str | None = None
+        self._service_folder = service_folder
         self._sweep, self._folder, self._stop = sweep, folder, stop
         self._say = say or (lambda _: None)
         self._echo = say is not None
@@ -173,12 +177,14 @@ class SweepRun:
             limits = [self._limit(later) for later in names[position:]]
             share = shares.next_share(left, limits, self._min_share)
             self._say(f"\n{name} ({position + 1} of {len(names)}) has up to {format_duration(share)}")
+            self.running_job = name
             ended = self._run_job(name, started + share)
             has_own_limit = share == limits[0]
             if has_own_limit:
                 folder = self._folder.path / name
                 ended = blaming_max_time(ended, folder, self._own_seconds[name], self._max_job_seconds)
             self._note(name, ended, time.time() - started, could_have_longer=not has_own_limit)
+            self.running_job = None
             if self._line(name).wants_more_time and not any(job.has_answer for job in self._summary.jobs):
                 self._min_share = shares.raised_min_share(share)  # or the next would fare no better
 
@@ -195,7 +201,8 @@ class SweepRun:
         except BadInput as error:  # the user has made a folder of that name since the start
             return Ended(None, str(error), is_bad_input=True)
         content = self._warm_start(name) | self._sweep.jobs[name]
-        return run_job(content, folder, self._folder.log(name), self._stop, TimeLimit.gone_by(share_ends), self._echo)
+        log, limit = self._folder.log(name), TimeLimit.gone_by(share_ends)
+        return run_job(content, folder, log, self._stop, limit, self._echo, service_folder=self._service_folder)
 
     def _limit(self, name: str) -> float | None:
         """Gives what is left of a job's own time after its earlier turns, or None if it has no such limit."""

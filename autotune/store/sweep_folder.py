@@ -108,9 +108,13 @@ class SweepFolder:
         self._make(_LOGS)
         return self.path / _LOGS / f"{job}.log"
 
+    def run_folders(self) -> list[Path]:
+        """Gives the folders that may hold a run of this sweep, the latest first."""
+        return [self.path, *sorted(self.path.glob(f"{_HISTORY}/*"), reverse=True)]
+
     def run_with_deadline(self, deadline: float | None) -> Path | None:
         """Gives the folder of the run with that deadline, which is this one until the next run begins."""
-        for folder in (self.path, *sorted(self.path.glob(f"{_HISTORY}/*"), reverse=True)):
+        for folder in self.run_folders():
             with contextlib.suppress(Damaged):  # one damaged run must not hide the others
                 summary = SweepFolder(folder).summary()
                 if summary and summary.deadline == deadline:

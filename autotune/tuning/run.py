@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from autotune.inputs.command.script_files import edited_files
@@ -17,7 +18,7 @@ from autotune.search.answer import conclude
 from autotune.search.budget import Budget, Stopped
 from autotune.search.course import Course
 from autotune.search.earlier_answer import no_poorer_than
-from autotune.search.trials import Trials
+from autotune.search.trials import Runner, Trials
 from autotune.spec.errors import BadInput, MachineLost, RunFailed
 from autotune.spec.outcome import Outcome, RunStatus
 from autotune.spec.record import Record
@@ -45,10 +46,18 @@ _LAYOUT_WAS_NOT_READ = (
 class Run:
     """Searches, confirms and explains one job in its folder. It resumes whatever that folder holds."""
 
-    def __init__(self, inputs: Inputs, progress: Progress, cpu_ranks: int = 1, started: float | None = None) -> None:
+    def __init__(
+        self,
+        inputs: Inputs,
+        progress: Progress,
+        cpu_ranks: int = 1,
+        started: float | None = None,
+        wrap_runner: Callable[[StoredRunner], Runner] = lambda runner: runner,
+    ) -> None:
         """`cpu_ranks` is the number of ranks where the job names none and there is no GPU.
 
         `started` is the `time.monotonic` at the command's start, from which the job's time counts.
+        With `wrap_runner`, a service has a say in when each trial starts.
         """
         self.folder = RunFolder(inputs.folder())
         self.budget = Budget(inputs.job.trials, inputs.job.time, started=started)
@@ -57,6 +66,7 @@ class Run:
         self._inputs = inputs  # as a script's survey fills them in
         self._progress = progress
         self._cpu_ranks = cpu_ranks
+        self._wrap_runner = wrap_runner
         self._warm_start = read_warm_start(self._job.warm_start)
         self._has_lost_machine = False
         self._stored: Setup | None = None  # of a run that resumes
@@ -199,7 +209,7 @@ class Run:
 
             self._progress.resume([record for record in records if space.obeys_pins(record.knobs)])
             runner = StoredRunner(pool, self.folder, self._job.trial_timeout, self.budget.is_overdue)
-            trials = Trials(runner, self.budget, records, show)
+            trials = Trials(self._wrap_runner(runner), self.budget, records, show)
             explain = functools.partial(self._explanation.fill, self._inputs, advisor, estimator, records)
             course = self._course = Course(advisor, trials, explain)
             return course.run()

@@ -39,6 +39,10 @@ class StoredRunner:
     def free_cores(self) -> int:
         return self._pool.free_cores
 
+    def leaves_a_core(self, trial: Trial) -> bool:
+        """Tells whether a core would still be free for other work if this trial started now."""
+        return self._pool.free_cores > self._pool.cores_for(trial)
+
     def start(self, number: int, trial: Trial) -> None:
         self._folder.begin_trial(number, trial)
         self._pool.start(number, trial, self._folder.trial_folder(number), self._patience_for(trial))
