@@ -370,7 +370,7 @@ def test_a_log_gets_a_line_now_and_then_whatever_the_dry_runs_do(monkeypatch, ca
         line.report(PlanProgress("screening", count + 1, None))
     with line.shown():
         wait_until(lambda: printed.append(capsys.readouterr().err) or "[29m" in "".join(printed), 20)
-    assert 30 <= "".join(printed).count("Planning: screening, 1000 dry runs\n") <= 50
+    assert 30 <= "".join(printed).count("Planning: screening, 1,000 dry runs\n") <= 50
 
 
 def test_a_terminal_gets_one_live_line(monkeypatch):
