@@ -233,7 +233,7 @@ def test_a_count_must_agree_with_gpus(tmp_path):
     with pytest.raises(api.BadInput, match=r"'8xH100' asks for 8, but gpus is 4\. Leave gpus out"):
         api.estimate(model=TINY, gpu="8xH100", gpus=4)
     (tmp_path / "job.yaml").write_text("gpus: 4\ngpu: H100:8\n")
-    with pytest.raises(api.BadInput, match=r"job\.yaml, line 2: gpu: 'H100:8' counts 8"):
+    with pytest.raises(api.BadInput, match=r"job\.yaml, line 2: gpu: 'H100:8' asks for 8"):
         read_job(tmp_path / "job.yaml", {})
 
 
