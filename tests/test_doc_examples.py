@@ -11,6 +11,7 @@ import jsonschema
 import pytest
 import yaml
 from in_worker import in_worker
+from released_support import copy_project
 from support import RECORDED, ROOT, TINY, finished_run
 
 import autotune
@@ -91,16 +92,17 @@ def command_line(words, **options):
 
 
 def commands(*names):
-    chosen = [words for words in COMMANDS if words[0] in names]
-    return pytest.mark.parametrize("words", chosen, ids=[" ".join(words)[:70] for words in chosen])
+    """Gives a test the examples of these commands. One that several pages print runs once."""
+    chosen = {shlex.join(words): words for words in COMMANDS if words[0] in names}
+    return pytest.mark.parametrize("words", list(chosen.values()), ids=[line[:70] for line in chosen])
 
 
 def test_every_command_has_an_example():
     assert {words[0] for words in COMMANDS} == {command.callback.__name__ for command in app.registered_commands}
 
 
-@commands("estimate", "plan", "export", "report")
-def test_a_command_without_trials_gives_its_answer(project, words, capsys, monkeypatch):
+@commands("estimate", "plan")
+def test_a_prediction_gives_its_answer(project, words, capsys, monkeypatch):
     if words == REFUSED:
         with pytest.raises(autotune.BadInput, match="14 attention heads"):
             command_line(words)
@@ -112,8 +114,14 @@ def test_a_command_without_trials_gives_its_answer(project, words, capsys, monke
         return
     monkeypatch.setattr(Advice, "for_one_config", lambda self: None)  # it is slow, and has tests of its own
     assert command_line(words, **SMALL_PLAN if words[0] == "plan" else {}) in (0, 3)
-    expected = {"export": "training_args.json", "report": "report.html"}.get(words[0], "Nothing was measured")
-    assert expected in capsys.readouterr().out
+    assert "Nothing was measured" in capsys.readouterr().out
+
+
+@commands("export", "report")
+def test_a_command_on_a_stored_run_writes_its_files(project, words, capsys):
+    shutil.copytree(copy_project("0.1.0", project) / "runs/script", project / "runs/mine")  # a run of a command
+    assert command_line(words) == 0
+    assert {"export": "HOW_TO_USE.txt", "report": "report.html"}[words[0]] in capsys.readouterr().out
 
 
 @commands("run", "sweep", "schedule", "serve", "doctor")

@@ -1,3 +1,6 @@
+"""The manual's tables, links and quoted messages agree with the product."""
+
+import ast
 import inspect
 import json
 import re
@@ -13,7 +16,7 @@ from autotune.inputs.job import Job, read_job
 from autotune.inputs.job_schema import job_schema
 
 SCHEMA = json.loads((ROOT / "docs/job.schema.json").read_text())
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_knob_table_is_current():
@@ -48,10 +51,36 @@ def test_the_table_of_a_result_has_a_row_for_each_member():
     assert members <= first_cells("docs/python.md", "`Result`")
 
 
+def prose(page):
+    """Gives a page's text without its code blocks, in which a comment would pass for a heading."""
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """Gives the anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def local_links(page):
+    return re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_a_file_and_a_heading(page):
+    assert [link for link in local_links(page) if not leads_somewhere(page, link)] == []
+
+
+def test_the_readme_lists_every_page():
+    manual = (ROOT / "README.md").read_text().partition("\n## Manual\n")[2]
+    listed = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", manual, re.MULTILINE)
+    assert sorted(ROOT / path for path in listed) == sorted(ROOT.glob("docs/*.md"))
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("trials/*.yaml")), ids=lambda path: path.name)
@@ -68,8 +97,15 @@ def test_the_schema_is_current_and_strict():
     assert not any(map(validator.is_valid, ({"seq_lne": 8}, {"memory": 40}, {"set": {"stage": 2}}, {"gpus": 0})))
 
 
-def test_the_tests_that_the_manual_names_exist():
-    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/faults.md").read_text()))
-    written = {name for path in ROOT.glob("tests/*.py") for name in re.findall(r"def (test_\w+)", path.read_text())}
-    assert named
-    assert named - written == set()
+def strings_of_the_product():
+    """Gives every string in the source. Each fixed part of an f-string is one."""
+    nodes = (node for path in ROOT.glob("autotune/**/*.py") for node in ast.walk(ast.parse(path.read_text())))
+    return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+
+
+def test_the_messages_that_troubleshooting_quotes_are_the_products():
+    """A reader searches that page for the message on their screen, so a reworded message must be reworded there."""
+    quoted = re.findall(r'"([^"]+)"', prose(ROOT / "docs/troubleshooting.md"))
+    messages = "\n".join(strings_of_the_product())
+    assert quoted
+    assert [message for message in quoted if message not in messages] == []
