@@ -18,6 +18,11 @@ def can_split_by_patterns() -> bool:
     return hasattr(pattern, "grad_allreduce") and "vocab_parallel_embedding" in section.model_fields
 
 
+def has_tp_model_init() -> bool:
+    """Tells whether a script can ask for AutoTP by a call, which it cannot in DeepSpeed 0.16.0."""
+    return _find("deepspeed", "tp_model_init") is not None
+
+
 def can_spread_experts() -> bool:
     """Tells whether DeepSpeed has AutoEP, and gives the new experts to an optimizer that was made before them."""
     return _find("deepspeed.module_inject.auto_ep_layer", "ReplacementSourceMap") is not None

@@ -21,6 +21,7 @@ from autotune.spec.units import divisors
 from autotune.spec.workload import Recipe, Survey, SurveyedBatch
 from autotune.training.batch import by_name, holds_tokens, main_input
 from autotune.training.compat.deepspeed_api import counts_micro_steps
+from autotune.training.compat.parallel_api import has_tp_model_init
 from autotune.training.compat.patching import wrap
 from autotune.training.compat.transformers_api import checkpointing_name
 from autotune.training.devices.device import Device
@@ -88,7 +89,8 @@ class Surveyor(ScriptWatcher):
         self._exit_rank = exit_rank
         self._parsers: list[argparse.ArgumentParser] = []
         wrap("argparse", "ArgumentParser.__init__", self._note_parser)
-        wrap("deepspeed", "tp_model_init", self._note_tensor_parallelism)
+        if has_tp_model_init():
+            wrap("deepspeed", "tp_model_init", self._note_tensor_parallelism)
         self._variables_at_start = early_variables()
         self._loaders = LoaderWatch(frameworks)
         self._whole_model: WholeModel | None = None  # where the script's engine will hold only a part of it
