@@ -43,7 +43,7 @@ def add_sweep(folder, jobs, records, has_ended):
             trial = RunFolder(folder / "sweeps" / id / name).trial_folder(number)
             trial.mkdir(parents=True)
             (trial / "record.json").write_text(json.dumps(record.model_dump(mode="json") | {"number": number}))
-    ended = {"status": "ok", "trials": records // jobs, "knobs": record.knobs, "versions": record.versions}
+    ended = {"status": "ok", "launches": records // jobs, "knobs": record.knobs, "versions": record.versions}
     lines = [JobSummary(name=name, job=content, **ended if has_ended else {}) for name in names]
     summary = SweepSummary(name="large", status="running", started_at=time.time(), deadline=time.time(), jobs=lines)
     SweepFolder(folder / "sweeps" / id).save(summary)

@@ -1,5 +1,5 @@
-# Every knob but those that the space wide adds. `auto` stands for the values that suit the model, the hardware and the global batch,
-# together with the baseline's own. docs/knobs.md lists them.
+# Every knob but those that the space wide adds. `auto` stands for the values that suit the model, the hardware
+# and the global batch, together with the baseline's own. docs/knobs.md lists them.
 knobs:
   zero_stage: [0, 1, 2, 3]
   micro_batch: auto

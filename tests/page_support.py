@@ -14,6 +14,8 @@ from support import RECORDED, SHALLOW, wait_until
 from autotune.report.page.run import save_run_reports
 from autotune.report.page.sweep import save_sweep_reports
 from autotune.service.admission import Admission
+from autotune.service.job_process import Ended
+from autotune.service.job_summary import summarise
 from autotune.service.queue_runner import QueueRunner, Running
 from autotune.service.server import make_app
 from autotune.service.state import State
@@ -122,9 +124,7 @@ class StillService:
 
 
 def answered(name):
-    found = OUTCOME.best.model_dump(include={"tokens_per_s", "peak_bytes", "confirmed", "knobs"})
-    launched = [record for record in OUTCOME.trials if record.launched]
-    return JobSummary(name=name, status="ok", trials=len(launched), speed_up=OUTCOME.speed_up, **found)
+    return summarise(JobSummary(name=name), Ended(OUTCOME), None)
 
 
 def write_trials(folder, records):

@@ -156,7 +156,7 @@ def test_the_page_submits_watches_estimates_and_opens_a_result(service, page):
         "model": "<i>tiny",
         "trials": 500,
         "time": "20m",
-        "space": "default",
+        "space": "quick",
         "gpus": 2,
         "global_batch": 4,
     }

@@ -104,6 +104,26 @@ def test_the_form_and_the_text_are_one_job_and_a_double_click_submits_it_once(ta
     assert service.state.content(job["id"])["seq_len"] == 4096
 
 
+def test_the_form_changes_one_key_and_spoils_nothing_else(page, service):
+    page.goto(f"{service.url}/#token={TOKEN}")
+    go(page, "/new/job")
+    field = page.get_by_label("seq_len", exact=True)
+    for before, value, after in [
+        ("  model: tiny\n  seq_len: 8\n", "9", "model: tiny\nseq_len: 9\n"),
+        ("seq_len: &n 8  # p95\n  # of ours\nseed: *n\n", "9", "seq_len: &n 9  # p95\n  # of ours\nseed: *n\n"),
+        ('seq_len: "a #b"\n', "[a] b", 'seq_len: "[a] b"\n'),
+        ("---\nmodel: tiny\n...\n", "9", "---\nmodel: tiny\nseq_len: 9\n"),
+        ('{"model": "other" "seed": 1', "9", '{"model": "other" "seed": 1'),
+    ]:
+        page.fill("#text", before)
+        field.fill(value)
+        expect(page.locator("#text")).to_have_value(after)
+    page.fill("#text", '# mine\n{"model": {"model_type": "llama"}, "seed": 3}')
+    expect(page.get_by_label("seed", exact=True)).to_have_value("3")
+    field.fill("7")
+    expect(page.locator("#text")).to_have_value('model: {"model_type": "llama"}\nseed: 3\nseq_len: 7\n')
+
+
 def test_all_mistakes_are_shown_at_once_on_their_lines_and_go_as_they_are_mended(tab, service):
     go(tab, "/new/job")
     text = "model: tiny\nseq_lne: 8\n\nmemory: 40\nset:\n  micro_batch: 1\n  zero_stage: 7\nout: here\n"

@@ -1,5 +1,6 @@
 """What the page rests on: mistakes by their lines, links without the token, cheap polls, and estimates' turns."""
 
+import sys
 import threading
 import time
 import types
@@ -14,6 +15,7 @@ from autotune.launch import gpus
 from autotune.predict.gpus import parse_gpu
 from autotune.service import estimate_process, report_links, trial_lines
 from autotune.service.job_progress import StoredProgress, read_progress
+from autotune.service.submission import describe_keys
 from autotune.service.turns import TakingTurns, Turns
 from autotune.spec.errors import BadInput
 from autotune.store.run_folder import RunFolder
@@ -42,14 +44,23 @@ jobs:
         ("model: tiny\nquantize: 4bit\nlora_rank: 8\n", []),
         ("quantize: 4bit\nmodel: tiny\nlora_rank: 8\nseed: x\n", [(4, "seed: ")]),
         ("seq_len: x\n", [(None, "model: is missing"), (1, "seq_len: ")]),
-        ("gpus: 3\nglobal_batch: 4\nMODEL: ./none\n", [(2, "global"), (3, "no folder")]),
+        ("global_batch: 4\ngpus: 3\nMODEL: ./none\n", [(1, "global"), (3, "no folder")]),
         ("command: python a.py\nseq_len: 8\ntime: 5\n", [(1, "--allow-code"), (3, "time: ")]),
         ("\ufeff# mine\r\nmodel: tiny\r\nbase: none.json\r\nspace: fast\r\n", [(3, "none.json"), (4, "space: ")]),
         ('{\n  "model": "tiny",\n  "gpus": 0,\n  "set": {"stage": 1}\n}', [(3, "gpus: "), (4, "zero_stage")]),
         ("model: tiny\nset: [\n", [(3, "is not valid YAML")]),
         ("", [(None, "is empty")]),
         ("jobs: [{name: a, model: tiny, seed: x}]", [(None, "no deadline"), (1, "seed: ")]),
-        ("time: 1h\nmodel: tiny\njobs: [{name: a}, {name: a}]", [(3, "two jobs are called")]),
+        ("seq_len: 12\nmodel: tiny\nseq-len: 13\nmemory: 4", [(None, "two spellings"), (4, "memory: ")]),
+        (
+            "model: tiny\nquantize: 4bit\nset: [zero_stage=9, micro_batch=x]",
+            [(2, "Give lora_rank"), (3, "9"), (3, "x")],
+        ),
+        ("time: 1h\nmodel: tiny\nquantize: 4bit\njobs:\n- {name: a, lora_rank: 8, seed: x}", [(5, "seed: ")]),
+        (
+            "time: 1h\njobs:\n- {name: a, model: tiny, seed: x}\n- {name: a, model: tiny}\n- {name: b}",
+            [(3, "seed: "), (4, "two jobs are called"), (5, "model: is missing")],
+        ),
         (
             BAD_SWEEP,
             [
@@ -101,6 +112,35 @@ def test_a_task_from_before_submissions_were_kept_is_shown_as_it_is_stored(still
     id = still_service.state.submit("job", "old", QUICK_JOB).id
     assert "seq_len 32, global_batch 1" in still_service.http.get("/tasks").json()["tasks"][0]["description"]
     assert "seq_len: 32\n" in still_service.http.get(f"/jobs/{id}/submitted").text
+
+
+def test_a_sweep_from_before_submissions_were_kept_can_be_submitted_again(still_service):
+    stored = still_service.state.content(still_service.submit(f"{SCHEDULE}time: 90m", "sweeps"))
+    text = still_service.http.get(f"/sweeps/{still_service.state.submit('sweep', 'old', stored).id}/submitted").text
+    assert still_service.state.content(still_service.submit(text, "sweeps")) == stored
+
+
+def test_a_job_from_a_client_is_described_in_words_and_without_its_secrets():
+    sent = {"memory": "42949672960.000000B", "base": {"zero_optimization": {"stage": 2}}}
+    assert describe_keys(sent) == "memory 40.00 GiB, base of ZeRO stage 2"
+    described = describe_keys({"command": "HF_TOKEN=hf_secret python train.py --lr 0.1"})
+    assert ("train.py --lr 0.1" in described, "hf_secret" in described) == (True, False)
+
+
+def test_a_sweep_counts_every_launch_of_its_jobs_whether_they_have_ended_or_not(still_service):
+    id = still_service.sweep(is_finished=False)
+    jobs = [still_service.http.get(f"/sweeps/{id}/jobs/{name}").json()["trials"] for name in ("short", "très long")]
+    sweep = still_service.http.get(f"/sweeps/{id}").json()
+    assert ([job["launches"] for job in sweep["jobs"]], sweep["trials"]) == (jobs, sum(jobs))
+
+
+def test_a_night_that_was_cancelled_is_no_drop(still_service):
+    id = still_service.schedule_with_nights([(100, "1"), (40, "1")])
+    folder = SweepFolder(still_service.folder / "schedules" / id)
+    cut_off = folder.summary().jobs[0].model_copy(update={"status": "interrupted"})
+    folder.save(folder.summary().model_copy(update={"jobs": [cut_off]}))
+    night = still_service.http.get(f"/schedules/{id}").json()["nights"]["main"][1]
+    assert (night["status"], night["is_drop"], night["tokens_per_s"]) == ("interrupted", False, None)
 
 
 def test_a_finished_job_has_its_answers_speed_and_not_its_luckiest_trials(still_service):
@@ -204,8 +244,8 @@ def job_on(devices, folder):
     return TakingTurns(devices, Turns(folder), StoredProgress(folder, time.time() + 60).trial_is_due)
 
 
-def trial(purpose="search"):
-    return types.SimpleNamespace(purpose=purpose)
+def trial(confirms=False):
+    return types.SimpleNamespace(confirms=confirms)
 
 
 def test_an_estimate_runs_between_trials_that_need_every_core(tmp_path):
@@ -241,18 +281,31 @@ def test_an_estimate_runs_beside_a_trial_that_leaves_a_core(tmp_path):
     assert devices.running == [0, 1]
 
 
-def test_a_confirmation_gives_no_time_to_an_estimate(tmp_path):
-    devices, turns = Devices(has_cores_to_spare=False), Turns(tmp_path)
-    job = TakingTurns(devices, turns, StoredProgress(tmp_path, time.time()).trial_is_due)
-    job.start(0, trial("confirm"))
-    estimate = Estimate(tmp_path)
+def test_an_estimate_makes_way_for_a_confirmation_and_starts_again_after_its_job(still_service, monkeypatch):
+    def status():
+        return still_service.http.get(f"/estimates/{id}").json()["status"]
+
+    def has_started_its_trial():
+        job.wait(0)
+        return devices.running
+
+    sleeper = [sys.executable, "-c", "import time; time.sleep(60)"]
+    monkeypatch.setattr(estimate_process.processes, "python_command", lambda *_: sleeper)
+    id = still_service.submit(route="estimates")
+    wait_until(lambda: status() == "running")
+    devices, turns = Devices(has_cores_to_spare=False), Turns(still_service.folder)
+    job = TakingTurns(devices, turns, StoredProgress(still_service.folder, time.time()).trial_is_due)
+    job.start(0, trial(confirms=True))
+    wait_until(has_started_its_trial, seconds=20)
     devices.ended.append(0)
     job.wait(0)
-    assert not estimate.has_begun.wait(0.2)
-    job.start(1, trial("check"))
-    assert (devices.running, read_progress(tmp_path).phase) == ([1], "confirming")
-    turns.give_back()  # as the end of its process does
-    estimate.end()
+    time.sleep(0.3)
+    assert (status(), read_progress(still_service.folder).phase) == ("waiting", "confirming")
+
+    sleeper[-1] = "raise SystemExit(3)"
+    turns._job_cannot_wait.release(force=True)  # as the end of the job's process does
+    wait_until(lambda: status() == "failed")
+    assert "status 3" in still_service.http.get(f"/estimates/{id}").json()["reason"]
 
 
 def test_an_estimate_assumes_the_gpus_of_the_latest_run_and_never_asks_the_devices(tmp_path):

@@ -16,7 +16,8 @@ from autotune.spec.errors import explain
 
 _MAX_WAITING = 10
 _MAX_KEPT = 200
-_SECONDS_FOR_A_TRIAL_TO_START = 0.5  # between two estimates, so that a row of them cannot starve a job
+# A job that waits asks for the cores five times a second. So with this pause, a row of estimates cannot starve it.
+_SECONDS_FOR_A_TRIAL_TO_START = 0.5
 _log = logging.getLogger(__name__)
 
 
@@ -57,11 +58,20 @@ class Estimates:
         while True:
             id, content = self._waiting.get()
             try:
-                with Turns(self._folder).for_an_estimate():
-                    self._views[id] = EstimateView(id=id, status="running")
-                    estimated = run_estimate(content, self._folder)
+                estimated = self._estimate(id, content)
             except Exception as error:  # one estimate's trouble must not end the thread
                 _log.exception("Estimate %s failed", id)
                 estimated = Estimated(reason=explain(error))
             self._views[id] = EstimateView(id=id, status="ok" if estimated.answer else "failed", **dict(estimated))
             time.sleep(_SECONDS_FOR_A_TRIAL_TO_START)
+
+    def _estimate(self, id: str, content: Config) -> Estimated:
+        """An estimate that has to make way for a job starts again after it."""
+        turns = Turns(self._folder)
+        estimated = None
+        while not estimated:
+            self._views[id] = EstimateView(id=id, status="waiting")
+            with turns.for_an_estimate():
+                self._views[id] = EstimateView(id=id, status="running")
+                estimated = run_estimate(content, self._folder, turns.must_make_way)
+        return estimated

@@ -56,7 +56,7 @@ class StoredProgress(Progress):
 
     def trial_is_due(self, trial: Trial, is_held_back: bool) -> None:
         """Notes the phase that the next trial belongs to."""
-        phase = "confirming" if trial.purpose in ("confirm", "check") else "searching"
+        phase = "confirming" if trial.confirms else "searching"
         self._change(phase=phase, activity=None, waits_for_an_estimate=is_held_back)
 
     def _change(self, **changes: object) -> None:

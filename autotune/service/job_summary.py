@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from autotune.report.shortfall import shortfall_of_run
 from autotune.service.job_process import Ended
 from autotune.spec.data import Config
 from autotune.spec.outcome import Outcome
@@ -22,6 +23,8 @@ def summarise(job: JobSummary, ended: Ended, before: JobSummary | None) -> JobSu
 def _fields_of(outcome: Outcome) -> Config:
     launched = [record for record in outcome.trials if record.launched]
     found: Config = {"status": outcome.status, "reason": outcome.reason, "trials": len(launched)}
+    found["launches"] = len(launched) + len([record for record in outcome.confirmation if record.launched])
+    found["shortfall"] = shortfall_of_run(outcome)
     if outcome.setup:
         found["versions"] = outcome.setup.hardware.versions | {"device": outcome.setup.hardware.name}
     if outcome.best:

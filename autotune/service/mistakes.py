@@ -6,6 +6,7 @@ each key that spoils it is a mistake.
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -27,6 +28,7 @@ _GOOD_JOBS = {"jobs": [{"name": "a"} | _GOOD_JOB]}
 _WORKLOADS = ("command", "factory", "model")
 _SECTIONS = ("defaults", "matrix", "jobs")
 _KNOB_LISTS = ("set", "baseline")  # each of their knobs may have a line of its own
+_NAMING = ("name", "job")
 _DEADLINES = ("time", "until")
 _MAX_CHECKS = 1000  # for one request, which may be a sweep of 200 jobs
 
@@ -61,7 +63,7 @@ def draft_kind(content: Config) -> DraftKind:
 def as_mistake(error: BadInput) -> Mistake:
     """Gives an error about the request as a whole, with its line if it names one."""
     line, message = split_place(str(error))
-    return Mistake(message=message, line=line)
+    return Mistake(message=_with_keys_for_options(message), line=line)
 
 
 def find_mistakes(admission: Admission, document: Document, kind: DraftKind) -> list[Mistake]:
@@ -72,7 +74,10 @@ def find_mistakes(admission: Admission, document: Document, kind: DraftKind) -> 
     except BadInput as error:
         with contextlib.suppress(_EnoughChecks):
             finder.look_at_each_key()
-        return sorted(finder.found, key=lambda mistake: mistake.line or 0) or [as_mistake(error)]
+        found, first = finder.found, as_mistake(error)
+        if not any(mistake.message in first.message for mistake in found):
+            found.append(first)  # it lies between keys, as when one is given in two spellings
+        return sorted(found, key=lambda mistake: mistake.line or 0)
     return []
 
 
@@ -100,7 +105,7 @@ class _Finder:
         if self.kind in ("sweep", "schedule"):
             self._look_at_sweep(content)
             return
-        self._add_to_job(_GOOD_JOB, _pieces(content))
+        self._add_and_note(_GOOD_JOB, _pieces(content))
         if not _has_any(content, _WORKLOADS):
             self._note("model", self._error_of(self._check_job, {}))
 
@@ -115,28 +120,51 @@ class _Finder:
         if not _has_any(content, _DEADLINES):
             self._note("until", self._error_of(self._check_sweep, _GOOD_JOBS))
 
-        defaults = self._add_to_job(_GOOD_JOB, _pieces(shared) + _pieces(sections.get("defaults"), "defaults."))
-        matrix = sections.get("matrix")
-        for key, values in matrix.items() if isinstance(matrix, dict) else ():
-            for value in as_list(values):
-                self._add_to_job(defaults, _pieces({key: value}, "matrix."))
-        entries = sections.get("jobs")
-        for index, entry in enumerate(entries if isinstance(entries, list) else ()):
-            self._look_at_entry(entry, f"jobs.{index}", defaults)
+        self._look_at_jobs(_pieces(shared) + _pieces(sections.get("defaults"), "defaults."), sections)
 
-    def _look_at_entry(self, entry: object, dotted_key: str, defaults: Config) -> None:
-        if not isinstance(entry, dict):
-            return
-        naming = {key: value for key, value in entry.items() if plain_word(key) in ("name", "job")}
-        error = self._error_of(self._check_sweep, {"time": "1h", "jobs": [naming | _GOOD_JOB]})
-        self._note(f"{dotted_key}.name", error.replace("job 1: ", "This job ", 1) if error else None)
-        keys = {key: value for key, value in entry.items() if key not in naming}
-        self._add_to_job(defaults, _pieces(keys, f"{dotted_key}."))
+    def _look_at_jobs(self, shared: list[_Piece], sections: Config) -> None:
+        matrix, entries = sections.get("matrix"), sections.get("jobs")
+        axes = matrix if isinstance(matrix, dict) else {}
+        first_point = _pieces({key: next(iter(as_list(values)), None) for key, values in axes.items()}, "matrix.")
+        defaults, refused = self._add(_GOOD_JOB, shared)
+        # A shared key may need one that each job has for itself, so it is tried again with them.
+        for_each = [piece for piece, _ in refused] + first_point
+        job = defaults
+        for index, entry in enumerate(entries if entries and isinstance(entries, list) else [{}]):
+            keys = entry if isinstance(entry, dict) else {}
+            own = {key: value for key, value in keys.items() if plain_word(key) not in _NAMING}
+            pieces = _pieces(own, f"jobs.{index}.")
+            job = self._add_and_note(defaults, for_each + pieces)
+            if not any(_has_any(piece.content, _WORKLOADS) for piece in shared + first_point + pieces):
+                self._note(f"jobs.{index}.model", self._error_of(self._check_job, {}))
+        for key, values in axes.items():
+            for value in as_list(values)[1:]:
+                self._add_and_note(job, _pieces({key: value}, "matrix."))
+        if isinstance(entries, list):
+            self._look_at_names(entries)
 
-    def _add_to_job(self, job: Config, pieces: list[_Piece]) -> Config:
-        """Notes the pieces that spoil a good job, and gives that job with all others."""
+    def _look_at_names(self, entries: list[Any]) -> None:
+        earlier: dict[str, Config] = {}
+        for index, entry in enumerate(entries):
+            if not isinstance(entry, dict):
+                continue
+            naming = {key: value for key, value in entry.items() if plain_word(key) in _NAMING}
+            name = str(naming).lower()
+            jobs = [earlier[name]] if name in earlier else []
+            earlier[name] = naming | _GOOD_JOB
+            error = self._error_of(self._check_sweep, {"time": "1h", "jobs": [*jobs, earlier[name]]})
+            self._note(f"jobs.{index}.name", error and error.replace("job 1: ", f"job {index + 1}: ", 1))
+
+    def _add_and_note(self, job: Config, pieces: list[_Piece]) -> Config:
+        job, refused = self._add(job, pieces)
+        for piece, error in refused:
+            self._note(piece.dotted_key, error)
+        return job
+
+    def _add(self, job: Config, pieces: list[_Piece]) -> tuple[Config, list[tuple[_Piece, str]]]:
+        """Gives a good job with the pieces that leave it good, and the others with their errors."""
         has_own_workload = False
-        while pieces:
+        while True:
             refused = []
             for piece in pieces:
                 is_workload = _has_any(piece.content, _WORKLOADS)
@@ -150,11 +178,8 @@ class _Finder:
                     job = tried
                     has_own_workload |= is_workload
             if len(refused) == len(pieces):
-                for piece, error in refused:
-                    self._note(piece.dotted_key, error)
-                break
+                return job, refused
             pieces = [piece for piece, _ in refused]  # one may have needed a later key, as quantize needs lora_rank
-        return job
 
     def _check_job(self, content: Config) -> None:
         self.admission.job(content, has_trials=self.kind != "estimate")
@@ -174,21 +199,36 @@ class _Finder:
         return None
 
     def _note(self, dotted_key: str, message: str | None) -> None:
-        if message:
-            line, _ = split_place(f"{self.document.place(dotted_key)}: ")
-            self.found.append(Mistake(message=message, key=dotted_key, line=line))
+        if not message:
+            return
+        line, _ = split_place(f"{self.document.place(dotted_key)}: ")
+        mistake = Mistake(message=_with_keys_for_options(message), key=dotted_key, line=line)
+        if mistake not in self.found:
+            self.found.append(mistake)
+
+
+def _with_keys_for_options(message: str) -> str:
+    """Writes --lora-rank as lora_rank, since a job's text has no options."""
+
+    def as_key(option: re.Match[str]) -> str:
+        key = plain_word(option[1])
+        return key if key in Job.model_fields else option[0]
+
+    return re.sub(r"--([a-z-]+)", as_key, message)
 
 
 def _pieces(section: Any, prefix: str = "") -> list[_Piece]:
-    """Cuts a job's keys apart. The workload comes first, since it decides which other keys there may be."""
+    """Cuts a job's keys apart. Those come first that decide what the others may be."""
     pieces = []
     for typed, value in section.items() if isinstance(section, dict) else ():
         key = plain_word(typed) if plain_word(typed) in Job.model_fields else typed
         if key in _KNOB_LISTS and isinstance(value, dict):
             pieces += [_Piece(f"{prefix}{typed}.{knob}", {key: {knob: item}}) for knob, item in value.items()]
+        elif key in _KNOB_LISTS and isinstance(value, list):
+            pieces += [_Piece(f"{prefix}{typed}", {key: [word]}) for word in value]
         elif value is not None:
             pieces.append(_Piece(f"{prefix}{typed}", {key: value}))
-    return sorted(pieces, key=lambda piece: not _has_any(piece.content, _WORKLOADS))
+    return sorted(pieces, key=lambda piece: (not _has_any(piece.content, _WORKLOADS), "gpus" not in piece.content))
 
 
 def _laid_over(job: Config, piece: Config) -> Config:

@@ -79,7 +79,7 @@ class QueueRunner:
 
     def folder_of(self, task: Task) -> Path:
         """Gives the folder that has a task's results, or will have them."""
-        if not task.schedule:
+        if not task.schedule or not task.started_at:
             return self.folder / f"{task.kind}s" / task.id
         # A schedule's runs share a folder, so that each is compared with the one before.
         folder = self.folder_of_schedule(task.schedule)

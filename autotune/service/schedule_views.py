@@ -90,10 +90,11 @@ def _nights(lines: list[tuple[Task, JobSummary | None]]) -> list[Night]:
     for task, job in lines:
         night = Night(sweep=task.id, started_at=task.started_at or task.created_at, status=task.status)
         if job and job.status != "waiting":
-            night = night.model_copy(update={"status": job.status, "tokens_per_s": job.tokens_per_s})
-        if job and job.tokens_per_s:
+            speed = job.tokens_per_s if job.has_answer else None  # a search that was cut off is no sign of a drop
+            night = night.model_copy(update={"status": job.status, "tokens_per_s": speed})
+        if job and night.tokens_per_s:
             if before and before.tokens_per_s:
-                ratio = job.tokens_per_s / before.tokens_per_s
+                ratio = night.tokens_per_s / before.tokens_per_s
                 changed = differing(before.versions, job.versions)
                 comparison = {"speed_ratio": ratio, "is_drop": ratio < _DROP, "versions_changed": changed}
                 night = night.model_copy(update=comparison)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from autotune.inputs.sweep import Sweep
-from autotune.service.submission import Submission, describe_keys
+from autotune.service.submission import Submission, as_a_file, describe_keys
 from autotune.service.windows import window_after
 from autotune.spec.data import Config, Data
 from autotune.spec.errors import BadInput, explain, is_full_disk
@@ -143,7 +143,7 @@ class State:
     def description(self, task: Task) -> str:
         """Gives a task's main keys in one line. That of a task from release 0.1.0 is made from its content."""
         stored = self._submitted("description", task.schedule or task.id)
-        return describe_keys(self.content(task.id)) if stored is None else stored
+        return describe_keys(as_a_file(self.content(task.id))) if stored is None else stored
 
     def note(self, task: Task) -> str | None:
         """Gives what the service said about a task when it was submitted."""
@@ -151,11 +151,11 @@ class State:
 
     def task_text(self, task: Task) -> str:
         """Gives a task as it was submitted, or else as it is stored."""
-        return self._submitted("text", task.schedule or task.id) or Submission.of(self.content(task.id)).text
+        return self._submitted("text", task.schedule or task.id) or Submission.of(as_a_file(self.content(task.id))).text
 
     def schedule_text(self, schedule: StoredSchedule) -> str:
         """Gives a schedule as it was submitted, or else as it is stored."""
-        return self._submitted("text", schedule.id) or Submission.of(schedule.content).text
+        return self._submitted("text", schedule.id) or Submission.of(as_a_file(schedule.content)).text
 
     def content(self, id: str) -> Config:
         """Gives the job or the sweep that a task runs."""

@@ -1,15 +1,19 @@
 """What a client sent, kept so that the page can show it and can tell one job from another."""
 
 import json
+import shlex
 
 import yaml
 
-from autotune.spec.data import Config, Data
+from autotune.inputs.command.words import parse_words, words_to_store
+from autotune.inputs.sweep import Sweep
+from autotune.spec.data import Config, Data, get_key
+from autotune.spec.deepspeed_keys import ZERO
 from autotune.spec.errors import plain_word
-from autotune.spec.units import counted
+from autotune.spec.units import counted, format_duration, format_size, parse_duration, parse_size
 
 # These have a place of their own on the page, or are too long for a line.
-_NOT_IN_A_DESCRIPTION = ("model", "name", "jobs", "command", "scripts", "webhook", "cron", "timezone")
+_NOT_IN_A_DESCRIPTION = ("model", "name", "jobs", "scripts", "webhook", "cron", "timezone")
 _IN_FULL = ("set", "baseline", "defaults", "matrix")
 _MAX_DESCRIPTION_LENGTH = 240
 
@@ -42,12 +46,35 @@ def describe_keys(content: Config) -> str:
     for key, value in content.items():
         if key in _NOT_IN_A_DESCRIPTION or value is None:
             continue
-        if not isinstance(value, dict):
-            parts.append(f"{key} {value_as_text(value)}")
-        elif key in _IN_FULL:
-            parts += [f"{name}={value_as_text(item)}" for name, item in value.items() if not isinstance(item, dict)]
+        parts += _in_words(key, value)
     text = ", ".join(parts)
     return text if len(text) <= _MAX_DESCRIPTION_LENGTH else f"{text[:_MAX_DESCRIPTION_LENGTH]}…"
+
+
+def _in_words(key: str, value: object) -> list[str]:
+    if key == "command":
+        return [shlex.join(words_to_store(parse_words(value)))]
+    if key in ("memory", "host_memory"):  # a client sends bytes and seconds
+        return [f"{key} {format_size(parse_size(value))}"]
+    if key in ("time", "trial_timeout"):
+        return [f"{key} {format_duration(parse_duration(value))}"]
+    if not isinstance(value, dict):
+        return [f"{key} {value_as_text(value)}"]
+    if key == "base":
+        return [f"base of ZeRO stage {get_key(value, f'{ZERO}.stage', 0)}"] if ZERO in value else []
+    shown = value.items() if key in _IN_FULL else ()
+    return [f"{name}={value_as_text(item)}" for name, item in shown if not isinstance(item, dict)]
+
+
+def as_a_file(stored: Config) -> Config:
+    """Gives a stored job or sweep with the keys of its file, so that it can be submitted again."""
+    if "jobs" not in stored:
+        return stored
+    sweep = Sweep(**stored)
+    keys = sweep.model_dump(mode="json", exclude={"jobs", "seconds"}, exclude_none=True)
+    if sweep.seconds:
+        keys["time"] = f"{sweep.seconds:f}s"
+    return keys | {"jobs": [{"name": name} | job for name, job in sweep.jobs.items()]}
 
 
 def value_as_text(value: object) -> str:

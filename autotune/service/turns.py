@@ -1,6 +1,6 @@
 """Lets a job's timed trials and the page's estimates take turns, where both need the same CPU cores.
 
-They run in different processes, so they agree through two lock files in the service's folder.
+They run in different processes, so they agree through lock files in the service's folder.
 """
 
 import contextlib
@@ -20,17 +20,35 @@ class Turns:
     def __init__(self, service_folder: Path) -> None:
         self._cores = filelock.FileLock(service_folder / ".cores.lock")
         self._estimate_is_next = filelock.FileLock(service_folder / ".estimate.lock")
+        self._job_cannot_wait = filelock.FileLock(service_folder / ".confirming.lock")
 
     @contextlib.contextmanager
     def for_an_estimate(self) -> Iterator[None]:
         """Waits for the trials that hold the cores, and keeps further ones from taking them."""
+        with self._job_cannot_wait:
+            pass  # that job has ended now
         with self._estimate_is_next, self._cores:
             yield
 
-    def take_for_a_trial(self) -> bool:
-        """Takes the cores, unless an estimate has them or waits for them. Tells whether it did."""
+    def must_make_way(self) -> bool:
+        """Tells an estimate that a job needs the cores at once."""
         try:
-            with self._estimate_is_next.acquire(blocking=False):
+            with self._job_cannot_wait.acquire(blocking=False):
+                return False
+        except filelock.Timeout:
+            return True
+
+    def take_for_a_trial(self, can_wait: bool) -> bool:
+        """Takes the cores if they are free, and tells whether it did.
+
+        A trial that can wait lets an estimate go first. One that cannot sends estimates away until its process ends.
+        """
+        try:
+            if can_wait:
+                with self._estimate_is_next.acquire(blocking=False):
+                    self._cores.acquire(blocking=False)
+            else:
+                self._job_cannot_wait.acquire(blocking=False)
                 self._cores.acquire(blocking=False)
         except filelock.Timeout:
             return False
@@ -49,7 +67,6 @@ class TakingTurns:
         self._runner, self._turns, self._tell = runner, turns, tell
         self._held_back: list[tuple[int, Trial]] = []
         self._using_the_cores: set[int] = set()  # the numbers of running trials
-        self._keeps_the_cores = False
         turns.give_back()  # a runner before this one may have lost its machine in a trial
 
     @property
@@ -92,13 +109,12 @@ class TakingTurns:
             self._runner.start(*self._held_back.pop(0))
 
     def _take_the_cores(self, number: int, trial: Trial) -> bool:
-        if not self._keeps_the_cores and not self._turns.take_for_a_trial():
+        # The confirmation is planned to end just before the deadline, so it has no time to give away.
+        if not self._turns.take_for_a_trial(can_wait=not trial.confirms):
             return False
         self._using_the_cores.add(number)
-        # The confirmation is planned to end just before the deadline, so it has no time to give away.
-        self._keeps_the_cores = trial.purpose in ("confirm", "check")
         return True
 
     def _give_back_if_unused(self) -> None:
-        if not self._using_the_cores and not self._keeps_the_cores:
+        if not self._using_the_cores:
             self._turns.give_back()

@@ -82,12 +82,16 @@ class Views:
     def of_a_sweeps_job(self, sweep: Task, name: str) -> TaskView | None:
         """Shows one job of a sweep as if it were a task, or gives None if the sweep has begun no such job."""
         folder = self.runner.folder_of(sweep)
-        summary = SweepFolder(folder).summary()
+        try:
+            summary = SweepFolder(folder).summary()
+        except Damaged:  # which the sweep's own view explains
+            return None
         job = next((job for job in summary.jobs if job.name == name), None) if summary else None
         if not job:
             return None
         status = self._status_of(job, sweep)
-        task = sweep.model_copy(update={"kind": "job", "name": name, "status": status, "reason": job.reason})
+        reason = None if status in _IS_OPEN else job.reason  # that of a first turn no longer holds in a second
+        task = sweep.model_copy(update={"kind": "job", "name": name, "status": status, "reason": reason})
         link = f"{self.links.to_folder(sweep.id)}{urllib.parse.quote(name)}/"
         return TaskView(**dict(task), **_about_job(status, folder / name), **_about_files(folder / name, link))
 
@@ -111,8 +115,8 @@ class Views:
         if not summary:
             return {"notes": notes}
         running_job = self.runner.running_job(task)
-        jobs = [_with_trials_so_far(job, folder, job.name == running_job) for job in summary.jobs]
-        found = {"jobs": jobs, "notes": notes + summary.notes, "trials": sum(job.trials for job in jobs)}
+        jobs = [_with_launches(job, folder, job.name == running_job) for job in summary.jobs]
+        found = {"jobs": jobs, "notes": notes + summary.notes, "trials": sum(job.launches or 0 for job in jobs)}
         if running_job:
             found |= _about_progress(folder / running_job) | {"running_job": running_job}
         if task.status == "running":
@@ -120,11 +124,11 @@ class Views:
         return found
 
 
-def _with_trials_so_far(job: JobSummary, sweep_folder: Path, is_running: bool) -> JobSummary:
+def _with_launches(job: JobSummary, sweep_folder: Path, is_running: bool) -> JobSummary:
     """A job that has ended has its count in the summary, so its records need not be read."""
-    if job.trials and not is_running:
+    if job.launches is not None and not is_running:
         return job
-    return job.model_copy(update={"trials": len(launched_trials(sweep_folder / job.name))})
+    return job.model_copy(update={"launches": len(launched_trials(sweep_folder / job.name))})
 
 
 def _about_job(status: TaskStatus, folder: Path) -> Config:

@@ -11,6 +11,7 @@ from autotune.spec.workload import Survey
 Status = Literal["ok", "oom", "host_oom", "slow", "timeout", "wrong", "invalid", "failed", "interrupted"]
 # A repeat is a further launch of a config by the search, which shows the noise or tells two leaders apart.
 Purpose = Literal["search", "repeat", "confirm", "check"]
+CONFIRMING: tuple[Purpose, ...] = ("confirm", "check")
 OUT_OF_MEMORY: tuple[Status, ...] = ("oom", "host_oom")
 
 
@@ -125,7 +126,7 @@ class Record(Data):
     @property
     def confirms(self) -> bool:
         """Whether it was launched after a search had ended."""
-        return self.purpose in ("confirm", "check")
+        return self.purpose in CONFIRMING
 
     @property
     def out_of_memory(self) -> bool:

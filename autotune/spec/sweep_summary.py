@@ -35,7 +35,8 @@ class JobSummary(Data):
     shortfall: str | None = None  # where nothing fits: the limit, and by how much the closest config is over it
     wants_more_time: bool = False
     seconds: Amount = 0.0
-    trials: int = 0
+    trials: int = 0  # of the search
+    launches: int | None = None  # those and all others, such as the confirming runs
     tokens_per_s: float | None = None
     peak_bytes: Annotated[int, Field(ge=0, le=MAX_BYTES)] | None = None
     speed_up: SpeedUp | None = None

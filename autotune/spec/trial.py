@@ -9,7 +9,7 @@ from autotune.spec.facts import DeviceKind, Precision
 from autotune.spec.images import Images
 from autotune.spec.parallel import ParallelDims
 from autotune.spec.preference import sequences_in_a_sample
-from autotune.spec.record import Purpose
+from autotune.spec.record import CONFIRMING, Purpose
 from autotune.spec.task import Task
 from autotune.spec.workload import Factory, Lora, Script, SurveyedBatch
 
@@ -77,6 +77,11 @@ class Trial(Data):
     replay: SurveyedBatch | None = None  # what our own loop trains on, where it stands in for a script
     rows_per_sample: int = 1  # for our own loop, where it stands in for a script whose samples are pairs
     is_reference: bool = False  # a check of a plain config that is run only for others to be held to
+
+    @property
+    def confirms(self) -> bool:
+        """Whether it is launched after a search has ended."""
+        return self.purpose in CONFIRMING
 
     @property
     def dims(self) -> ParallelDims:

@@ -114,7 +114,10 @@ class SweepFolder:
 
     def run_with_deadline(self, deadline: float | None) -> Path | None:
         """Gives the folder of the run with that deadline, which is this one until the next run begins."""
-        for folder in self.run_folders():
+        latest, *earlier = self.run_folders()
+        # As a rule it is the last run that began before the deadline, so few summaries are read.
+        deadline_stamp = _stamp(deadline or 0)
+        for folder in (latest, *sorted(earlier, key=lambda folder: folder.name > deadline_stamp)):
             with contextlib.suppress(Damaged):  # one damaged run must not hide the others
                 summary = SweepFolder(folder).summary()
                 if summary and summary.deadline == deadline:

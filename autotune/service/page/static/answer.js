@@ -2,10 +2,10 @@
 
 import { make } from "./dom.js";
 
-const PARTS_OF_A_NAME = /(?<=[/_])/;
+const PARTS_OF_A_PATH = /(?<=\S\/)(?=\S{2})/;
 
-/** Lets a long path or key wrap between its parts, and not inside one. */
-const breakable = (line) => line.split(PARTS_OF_A_NAME).map((part) => [part, make("wbr")]);
+/** Lets a long path wrap between its parts, and not inside one. */
+const breakable = (line) => line.split(PARTS_OF_A_PATH).map((part) => [part, make("wbr")]);
 
 export function answerBox(answer, className = "") {
   const section = ({ title, lines }) =>

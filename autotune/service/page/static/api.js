@@ -2,6 +2,7 @@
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 10_000; // for a question that the service answers from its own files
+const PATIENCE_FOR_A_CHECK_MS = 90_000; // the service may have to ask the Hub
 const TOKEN_CHARACTERS = /^[\x20-\x7e]+$/; // a browser refuses to send any other in a header
 const TOKEN_KEY = `token of ${location.pathname}`;
 
@@ -23,19 +24,19 @@ export const keepToken = (token) => localStorage.setItem(TOKEN_KEY, token.trim()
 export const forgetToken = () => localStorage.removeItem(TOKEN_KEY);
 export const whenTokenIsRefused = (handler) => (onRefusedToken = handler);
 
-export const get = (path, signal) => call(path, signal, {}, AbortSignal.timeout(PATIENCE_MS));
-export const post = (path, signal, body) => call(path, signal, { method: "POST", body });
-export const remove = (path, signal) => call(path, signal, { method: "DELETE" });
+export const get = (path, signal) => call(path, signal, {}, PATIENCE_MS);
+export const post = (path, signal, body) => call(path, signal, { method: "POST", body }, PATIENCE_FOR_A_CHECK_MS);
+export const remove = (path, signal) => call(path, signal, { method: "DELETE" }, PATIENCE_MS);
 
 /** Gives a file's text as it is. Parsing and writing it again would turn 1.0 into 1. */
-export const getFile = (path, signal) => call(path, signal, {}, null, true);
+export const getFile = (path, signal) => call(path, signal, {}, PATIENCE_MS, true);
 
-async function call(path, signal, options, timeout, isFile = false) {
+async function call(path, signal, options, patience, isFile = false) {
   const token = localStorage.getItem(TOKEN_KEY) ?? "";
   const headers = TOKEN_CHARACTERS.test(token) ? { Authorization: `Bearer ${token}` } : {};
   let answer, text;
   try {
-    answer = await fetch(path, { ...options, headers, signal: timeout });
+    answer = await fetch(path, { ...options, headers, signal: AbortSignal.timeout(patience) });
     text = await answer.text();
   } catch {
     answer = null;

@@ -2,7 +2,7 @@
 
 import { attempt, get, poll, post, Refused } from "./api.js";
 import { button, make, problemLine, setTitle } from "./dom.js";
-import { firstDraft, fromValues, keepDraft, withKey } from "./draft.js";
+import { firstDraft, fromValues, isJson, keepDraft, withKey } from "./draft.js";
 import { makeEstimateBox } from "./estimate.js";
 import { makeForm } from "./form.js";
 import { makeTextBox } from "./text-box.js";
@@ -21,9 +21,10 @@ export function showEditor(root, signal, startKind) {
 }
 
 class Editor {
-  #values = {};
+  #lastRead = { text: null, values: {} };
   #pause = null;
-  #checkedAs = null; // the kind as which the text was refused, while it has mistakes
+  #hasMistakes = false;
+  #refusedAs = ""; // the kind, unless the text's own keys decided it
   #isSubmitting = false;
 
   constructor(description, startKind, signal) {
@@ -53,7 +54,6 @@ class Editor {
   }
 
   #show(draft) {
-    this.#values = draft.values;
     this.form.show(draft);
     this.title.textContent = `New ${draft.kind}`;
     setTitle(this.title.textContent);
@@ -63,8 +63,16 @@ class Editor {
   }
 
   #setKey(key, value) {
-    const isJson = this.box.text.trimStart().startsWith("{");
-    this.box.text = withKey(isJson ? fromValues(this.#values) : this.box.text, key, value);
+    let text = this.box.text;
+    if (isJson(text)) {
+      if (text !== this.#lastRead.text) {
+        this.problem.textContent = "The form cannot change this JSON, since it could not be read. Mend it first.";
+        return;
+      }
+      text = fromValues(this.#lastRead.values);
+    }
+    this.problem.textContent = "";
+    this.box.text = withKey(text, key, value);
     this.#edited();
   }
 
@@ -81,20 +89,21 @@ class Editor {
     const unseen = make("p"); // half a line is no mistake while it is being typed
     await attempt(this.signal, unseen, async () => {
       const draft = await post("drafts/values", this.signal, text);
+      this.#lastRead = { text, values: draft.values };
       if (text === this.box.text) this.#show(draft);
     });
-    if (this.#checkedAs !== null) await attempt(this.signal, unseen, () => this.#showMistakes(text, this.#checkedAs));
+    if (this.#hasMistakes) await attempt(this.signal, unseen, () => this.#showMistakes(text, this.#refusedAs));
   }
 
   /** Tells whether there are any. With an empty `kind`, the text's keys say what it is. */
   async #showMistakes(text, kind) {
     const mistakes = await post(kind ? `drafts/mistakes?kind=${kind}` : "drafts/mistakes", this.signal, text);
-    this.#checkedAs = mistakes.length ? kind : null;
-    if (text === this.box.text) {
+    const isCurrent = text === this.box.text;
+    this.#refusedAs = kind;
+    this.#hasMistakes = mistakes.length > 0 || !isCurrent; // an edit that came meanwhile is checked in its turn
+    if (isCurrent) {
       this.form.mark(mistakes);
       this.box.mark(mistakes);
-    } else {
-      this.#checkedAs = kind; // the edit that came meanwhile is checked in its turn
     }
     return mistakes.length > 0;
   }

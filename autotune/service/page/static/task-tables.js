@@ -35,7 +35,7 @@ export function sweepsJobs(sweep, path) {
     return [
       link(`#/${path}/jobs/${encodeURIComponent(job.name)}`, job.name),
       badge(isRunning ? "running" : idle),
-      job.trials && `${job.trials}`,
+      job.launches && `${job.launches}`,
       !isRunning && answerOf(job),
     ];
   });
@@ -43,7 +43,7 @@ export function sweepsJobs(sweep, path) {
 }
 
 function answerOf(job) {
-  if (!job.tokens_per_s) return job.reason;
+  if (!job.tokens_per_s) return job.shortfall ?? job.reason;
   const gain = job.speed_up ? `, ${job.speed_up.ratio.toFixed(2)}x its baseline` : "";
   return `${speed(job.tokens_per_s)}${gain}${job.confirmed ? "" : " (not confirmed)"}`;
 }
