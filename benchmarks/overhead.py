@@ -1,4 +1,4 @@
-"""What the product itself costs: `--help`, bad input, the built-in job, a warm trial, and stopping ranks."""
+"""What the product itself costs: `--help`, bad input, a warm trial, and stopping ranks."""
 
 import json
 import os
@@ -22,10 +22,9 @@ def main():
         for name, arguments in {"--help": ["--help"], "bad input": ["run", "--memory", "40"]}.items():
             print(f"{name}: {statistics.median(timed(*arguments, cwd=folder)[0] for _ in range(5)):.2f} s")
 
-        seconds, done = timed("run", "--json", cwd=folder)
+        _, done = timed("run", "--json", cwd=folder)
         warm = [trial for trial in json.loads(done.stdout)["trials"][1:] if trial["status"] in ("ok", "slow")]
         extra = [trial["seconds"] - trial["training_seconds"] for trial in warm]
-        print(f"bare run: {seconds:.0f} s")
         print(f"a warm trial beyond its steps: median {statistics.median(extra):.2f} s, most {max(extra):.2f} s")
 
         _, done = timed("run", "--json", "--memory", "45MB", "--trials", "1", "--out", "tight", cwd=folder)

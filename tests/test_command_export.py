@@ -114,7 +114,7 @@ def test_llama_factory_gets_its_own_yaml_with_its_comments_and_its_length(tuned,
     added += "disable_gradient_checkpointing: false\nuse_reentrant_gc: false\n"
     expected = RECIPE.replace("ds.json", "OUT/ds.json").replace("size: 1", "size: 2") + added
     assert copy_of(exported, "x.yaml") == expected.replace("\n", newline)
-    assert "in x.yaml, set deepspeed to ds_config.json, in place of ds.json" in steps_of(result)
+    assert "in x.yaml, set deepspeed to ds_config.json, in place of your own ds.json" in steps_of(result)
     assert "--deepspeed" not in steps_of(result)
 
 

@@ -28,12 +28,12 @@ def _describe_clear(effect: Effect, peak_bytes: int) -> str:
 
 
 def _describe_unclear(effect: Effect, peak_bytes: int) -> str:
-    """Names the knob, and says what it does to the memory where that matters."""
+    """Names the knob and the two values that were compared, with what they do to the memory where that matters."""
     value, against = show_value(effect.value), show_value(effect.against)
     if not effect.other_fits:
         return f"{effect.knob} ({value} fits, and {against} does not)"
     if not _changes_memory(effect, peak_bytes):
-        return effect.knob
+        return f"{effect.knob} ({value} against {against})"
     verb = "takes" if effect.basis == "measured" else "should take"
     return f"{effect.knob} ({value} {verb} {describe_extra_memory(effect, peak_bytes)} than {against})"
 

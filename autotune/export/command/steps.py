@@ -73,7 +73,7 @@ def as_word(value: Any) -> str:
 def config_step(script: Script, sources: Sources, config: str) -> str:
     """Says how the script gets the DeepSpeed config in the file `config`."""
     option = sources.config_option or "deepspeed"
-    instead = f", in place of {sources.config_file.name}" if sources.config_file else ""
+    instead = f", in place of your own {sources.config_file.name}" if sources.config_file else ""
     if sources.route is Route.ARGUMENT and sources.arguments_file and sources.is_in_the_file(option):
         return f"config: in {sources.arguments_file.name}, set {option} to {config}{instead}"
     if sources.route is Route.ARGUMENT:
