@@ -32,6 +32,24 @@ SCHEDULE = 'name: nightly\ncron: "0 22 * * *"\nuntil: "07:00"\ntimezone: UTC\njo
 OUTCOME = RunFolder(RECORDED).outcome()
 RECORDS = sorted([*OUTCOME.trials, *OUTCOME.confirmation], key=lambda record: record.number)
 DAY = 24 * 3600
+# Gives the words that lie on two lines although they would fit on one.
+BROKEN_WORDS = """() => {
+  const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+  while (walker.nextNode()) {
+    for (const word of walker.currentNode.data.matchAll(/[A-Za-z]{2,20}/g)) {
+      const range = new Range();
+      range.setStart(walker.currentNode, word.index);
+      range.setEnd(walker.currentNode, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) broken.push(word[0]);
+    }
+  }
+  return broken;
+}"""
+
+
+def assert_reads_well(page):
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.evaluate(BROKEN_WORDS) == []
 
 
 class StillService:

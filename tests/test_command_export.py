@@ -214,7 +214,7 @@ def test_the_command_starts_the_ranks_that_the_trials_had(tuned):
 
 @pytest.mark.parametrize(
     ("program", "recipe", "added"),
-    [("swift", "swift", "NPROC_PER_NODE=2 swift sft OUT/x.yaml"), ("trl", None, "starts as many")],
+    [("swift", "swift", "NPROC_PER_NODE=2 swift sft OUT/x.yaml"), ("trl", None, "must start as many")],
 )
 def test_a_framework_that_trained_in_one_process(tuned, program, recipe, added):
     Path("x.yaml").write_text(RECIPE)

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from page_support import assert_reads_well
 from playwright.sync_api import expect
-from support import QUICK_JOB, TINY, Command, autotune, ranks_among, wait_until
+from support import QUICK_JOB, SHALLOW, TINY, Command, autotune, ranks_among, wait_until
 
 import autotune as api
 from autotune.inputs.inputs import Inputs
@@ -149,7 +150,7 @@ def test_a_client_with_the_wrong_token(service, tmp_path, monkeypatch):
 def test_the_page_submits_watches_estimates_and_opens_a_result(service, page):
     model = service.folder / "state/files/<i>tiny"
     model.mkdir()
-    (model / "config.json").write_text(json.dumps(TINY))
+    (model / "config.json").write_text(json.dumps(SHALLOW))
     page.goto(f"{service.url}/#token={service.token}")
     page.get_by_role("link", name="New job").first.click()
     job = QUICK_JOB | {
@@ -168,8 +169,14 @@ def test_the_page_submits_watches_estimates_and_opens_a_result(service, page):
     )
 
     page.get_by_role("link", name="New job").click()
+    page.fill("#text", json.dumps({"model": SHALLOW, "gpu": "128xH100", "seq_len": 32}))
     page.get_by_role("button", name="Estimate").click()
     expect(page.locator("#estimate h2")).to_contain_text("Should fit", timeout=140_000)
+    for width in (390, 1280):  # with one estimate, since each starts torch
+        page.set_viewport_size({"width": width, "height": 844})
+        assert_reads_well(page)
+    page.get_by_label("seq_len", exact=True).fill("256")
+    expect(page.get_by_text("edited since this estimate")).to_be_visible()
     page.go_back()
     expect(page.locator("h1")).to_have_text("<i>tiny Running")
 

@@ -5,24 +5,11 @@ import re
 import time
 
 import pytest
-from page_support import JOB, OUTCOME, RECORDS, SCHEDULE, TOKEN
+from page_support import JOB, OUTCOME, RECORDS, SCHEDULE, TOKEN, assert_reads_well
 from playwright.sync_api import expect
 
 from autotune.inputs.job_schema import job_schema
 
-# Gives the words that lie on two lines although they would fit on one.
-BROKEN_WORDS = """() => {
-  const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
-  while (walker.nextNode()) {
-    for (const word of walker.currentNode.data.matchAll(/[A-Za-z]{2,20}/g)) {
-      const range = new Range();
-      range.setStart(walker.currentNode, word.index);
-      range.setEnd(walker.currentNode, word.index + word[0].length);
-      if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) broken.push(word[0]);
-    }
-  }
-  return broken;
-}"""
 NIGHTS = [(5000, "0.20.3"), (4900, "0.20.3"), (None, "0.20.4"), (3920, "0.20.4"), (3950, "0.20.4")]
 
 
@@ -41,11 +28,6 @@ def tab(request, page, service):
     yield page
     assert_reads_well(page)
     assert [url for url in asked if not url.startswith((service.url, "blob:"))] == []
-
-
-def assert_reads_well(page):
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert page.evaluate(BROKEN_WORDS) == []
 
 
 def go(page, address):
@@ -139,23 +121,6 @@ def test_all_mistakes_are_shown_at_once_on_their_lines_and_go_as_they_are_mended
     tab.get_by_label("memory", exact=True).fill("40GiB")
     expect(tab.locator(".line-numbers .wrong")).to_have_text(["2", "7", "8"])
     assert service.count("/jobs") == 0
-
-
-def test_an_estimate_passes_the_queue_by(page, service):
-    service.running_job()
-    service.submit()
-    page.goto(f"{service.url}/#token={TOKEN}")
-    go(page, "/new/job")
-    page.fill("#text", f"{JOB}gpu: 128xH100\n".replace("16", "128"))
-    press(page, "Estimate")
-    expect(page.locator("#estimate h2")).to_contain_text("Should fit", timeout=140_000)
-    expect(page.locator("#estimate")).to_contain_text("128 x H100")
-    for width in (1280, 390):  # with one estimate, since each starts torch
-        page.set_viewport_size({"width": width, "height": 844})
-        assert_reads_well(page)
-    page.get_by_label("seq_len", exact=True).fill("256")
-    expect(page.get_by_text("edited since this estimate")).to_be_visible()
-    assert [job["status"] for job in service.http.get("/jobs").json()] == ["queued", "running"]
 
 
 def test_a_sweep_with_a_cron_becomes_a_schedule_which_can_be_removed(tab, service):

@@ -80,9 +80,6 @@ def assert_answered(http, route, body):
     """What is refused has a reason. What is accepted can be listed, shown and taken back."""
     answer = http.post(route, content=body)
     assert answer.status_code in (201, 403, 413, 422), answer.text
-    mistakes = http.post(f"/drafts/mistakes?kind={route[1:-1]}", content=body).json()
-    assert bool(mistakes) == answer.is_error
-    assert http.post("/drafts/values", content=body).status_code in (200, 422)
     if answer.is_error:
         assert answer.json()["detail"]
         return
@@ -97,6 +94,19 @@ def assert_answered(http, route, body):
 def test_no_value_of_any_key_gives_a_server_error(http, where, value, write):
     route, place = where
     assert_answered(http, route, write(with_value(BODIES[route], place, value)))
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(PLACES), st.sampled_from(ODD_VALUES))
+def test_a_draft_has_mistakes_if_and_only_if_it_would_be_refused(http, where, value):
+    route, place = where
+    body = json.dumps(with_value(BODIES[route], place, value))
+    mistakes = http.post(f"/drafts/mistakes?kind={route[1:-1]}", content=body).json()
+    assert http.post("/drafts/values", content=body).status_code in (200, 422)
+    answer = http.post(route, content=body)
+    assert bool(mistakes) == answer.is_error
+    if answer.is_success:
+        http.delete(f"{route}/{answer.json()['id']}")
 
 
 @settings(max_examples=150)
