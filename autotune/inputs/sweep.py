@@ -67,6 +67,10 @@ class SweepFile(Data):
     jobs: Annotated[list[Any], _shaped(list, "[{name: small, model: gpt2}]")] = []
 
 
+# A job's key beside `jobs` is meant for all of them.
+SHARED_KEYS = Job.model_fields.keys() - SweepFile.model_fields.keys()
+
+
 class Sweep(Data):
     """A sweep with its jobs spelt out, as plain data that the service can store."""
 
@@ -107,10 +111,8 @@ def read_sweep(file: str, options: Config) -> Sweep:
 
 def parse_sweep(document: Document, folder: Path | None, name: str) -> Sweep:
     """Checks a sweep, and spells out its jobs. Without the `folder` of its file, it may name no job files."""
-    # A job's key beside `jobs` is meant for all of them.
-    shared_keys = Job.model_fields.keys() - SweepFile.model_fields.keys()
-    shared = {key: value for key, value in document.content.items() if key in shared_keys}
-    own = {key: value for key, value in document.content.items() if key not in shared_keys}
+    shared = {key: value for key, value in document.content.items() if key in SHARED_KEYS}
+    own = {key: value for key, value in document.content.items() if key not in SHARED_KEYS}
     file = validated(SweepFile, own, "a sweep", document.place)
     if file.time is None and file.until is None:
         raise BadInput(f'{document.name}: has no deadline. Add `until: "07:00"` or `time: 8h`.')

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from autotune.inputs.job import Job
 from autotune.inputs.job_values import as_list
-from autotune.inputs.sweep import SweepFile
+from autotune.inputs.sweep import SHARED_KEYS
 from autotune.inputs.text.document import Document
 from autotune.service.admission import Admission
 from autotune.service.request_body import as_bad_input, split_place
@@ -110,8 +110,7 @@ class _Finder:
             self._note("model", self._error_of(self._check_job, {}))
 
     def _look_at_sweep(self, content: Config) -> None:
-        job_keys = Job.model_fields.keys() - SweepFile.model_fields.keys()
-        shared = {key: value for key, value in content.items() if plain_word(key) in job_keys}
+        shared = {key: value for key, value in content.items() if plain_word(key) in SHARED_KEYS}
         sections = {plain_word(key): value for key, value in content.items() if plain_word(key) in _SECTIONS}
         for key, value in content.items():
             if key not in shared and plain_word(key) not in _SECTIONS:
